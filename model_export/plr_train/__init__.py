@@ -1,0 +1,1 @@
+"""Trains the detector and refiner with torch, and exports them as an ONNX bundle."""

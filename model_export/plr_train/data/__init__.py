@@ -1,0 +1,1 @@
+"""Training videos: loading, augmentation and generated demo data."""

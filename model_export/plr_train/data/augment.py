@@ -1,0 +1,66 @@
+"""Noisy views of training videos: a random crop and time scale, then masking and noise."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from plr.core.arrays import FloatArray, IntArray
+from plr.core.grid import TimeGrid, resize
+from plr.formats.features import open_npy
+from plr_train.data.dataset import LabelledVideo
+from plr_train.models.spans import Truth
+from plr_train.options import Options
+
+_CROP_TRIES = 20
+
+
+class View(NamedTuple):
+    features: FloatArray
+    spans: FloatArray
+    labels: IntArray
+
+
+def draw_view(video: LabelledVideo, options: Options, rng: np.random.Generator) -> View:
+    scale = np.exp(options.time_scaling * np.clip(rng.standard_normal(), -2.5, 2.5))
+    if options.resize_rows:
+        scale *= options.resize_rows / video.rows
+    taken = max(1, round(min(video.rows * rng.uniform(0.9, 1.0), options.crop_rows / scale)))
+    lengths = video.spans[:, 1] - video.spans[:, 0]
+    for _ in range(_CROP_TRIES):
+        first = int(rng.integers(video.rows - taken + 1))
+        spans = video.spans.clip(first - 0.5, first + taken - 0.5)
+        # A segment counts if half of it is in the crop, or if it fills half of the crop.
+        kept = spans[:, 1] - spans[:, 0] >= np.minimum(lengths, taken) / 2
+        if kept.any():
+            break
+    crop = np.array(open_npy(video.path)[first : first + taken], np.float32, order="C")
+    features, grid = resize(crop, TimeGrid(1.0, first), max(1, round(taken * scale)))
+    kept &= spans[:, 1] > spans[:, 0]
+    return View(features, grid.to_rows(spans[kept]), video.labels[kept])
+
+
+def collate(views: Sequence[View], device: torch.device) -> tuple[Tensor, Tensor, Truth]:
+    """-> features [B, T, width], mask [B, T, 1] and labels, padded to the longest view."""
+    most = max(1, *(len(view.labels) for view in views))
+    spans = np.tile(np.array([0, 8], np.float32), (len(views), most, 1))
+    labels, real = np.zeros((len(views), most), np.int64), np.zeros((len(views), most), np.bool_)
+    for index, view in enumerate(views):
+        own = index, slice(len(view.labels))
+        spans[own], labels[own], real[own] = view.spans, view.labels, True
+    features = pad_sequence([torch.from_numpy(view.features) for view in views], batch_first=True)
+    mask = pad_sequence([torch.ones(len(view.features), 1) for view in views], batch_first=True)
+    truth = Truth(*(torch.from_numpy(array).to(device) for array in (spans, labels, real)))
+    return features.to(device), mask.to(device), truth
+
+
+def corrupt(normalised: Tensor, options: Options) -> Tensor:
+    """Add noise, then blank random channels and rows. Blank means the training mean."""
+    if options.feature_noise:
+        normalised = normalised + options.feature_noise * torch.randn_like(normalised)
+    channels = F.dropout(torch.ones_like(normalised[:, :1]), options.channel_dropout)
+    return normalised * channels * (torch.rand_like(normalised[..., :1]) >= options.time_mask)

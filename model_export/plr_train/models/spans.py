@@ -1,0 +1,54 @@
+"""Differentiable maths on spans [..., 2], and reading sequences at fractional rows."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Truth(NamedTuple):
+    """Labelled segments of a batch, padded to at least one a video."""
+
+    spans: Tensor  # [B, G, 2]
+    labels: Tensor  # [B, G]
+    real: Tensor  # [B, G], False on padding
+
+
+def length(spans: Tensor) -> Tensor:
+    """[..., 2] -> [..., 1]"""
+    return spans[..., 1:] - spans[..., :1]
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    shared = (torch.minimum(a[..., 1], b[..., 1]) - torch.maximum(a[..., 0], b[..., 0])).clamp(min=0)
+    return shared / ((length(a) + length(b))[..., 0] - shared).clamp(min=1e-6)
+
+
+def diou_loss(predicted: Tensor, target: Tensor) -> Tensor:
+    """Distance-IoU loss for each span (Zheng et al. 2020)."""
+    hull = torch.maximum(predicted[..., 1], target[..., 1]) - torch.minimum(predicted[..., 0], target[..., 0])
+    centre_gap = (predicted - target).mean(dim=-1)
+    return 1 - iou(predicted, target) + (centre_gap / hull.clamp(min=1e-6)) ** 2
+
+
+def sample(values: Tensor, at: Tensor, rows: Tensor, lane: Tensor | None = None) -> Tensor:
+    """Interpolate linearly; beyond a sequence's ends, its first or last row is repeated.
+
+    values [B, T, W], at [B, ...], rows [B] (each sequence's real length) -> [B, ..., W].
+    With `lane`, which broadcasts against `at`, values are [B, T, lanes, W] and one lane is read.
+    """
+    each_video = (-1,) + (1,) * (at.dim() - 1)
+    last = (rows - 1).view(each_video)
+    at = torch.minimum(at.clamp(min=0), last)
+    below = at.floor()
+    firsts = torch.arange(values.shape[0], device=at.device).view(each_video) * values.shape[1]
+    flat = values.flatten(0, -2)
+
+    def take(row: Tensor) -> Tensor:
+        index = row.long() + firsts
+        if lane is not None:
+            index = index * values.shape[2] + lane
+        return flat.index_select(0, index.flatten()).view(*at.shape, flat.shape[1])
+
+    low = take(below)
+    return low + (take(torch.minimum(below + 1, last)) - low) * (at - below)[..., None]

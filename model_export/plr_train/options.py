@@ -1,0 +1,106 @@
+"""Everything that decides what a training run produces. A preset is a set of values for these fields."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+
+from plr.core.errors import InputError, some
+from plr.engine.manifest import Decoding
+from plr.schemas import parse
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Options(BaseModel):
+    """The defaults are the `small` preset."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    method: Literal["supervised"] = "supervised"
+    detector: Literal["actionformer"] = "actionformer"
+    refiner: Literal["edges", "paper"] = "edges"
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    width: PositiveInt = 96
+    heads: PositiveInt = 4
+    # One attention window for each pyramid level, in that level's rows.
+    windows: tuple[PositiveInt, ...] = Field((19,) * 6, min_length=1)
+    position_encoding: bool = False
+    # Stretch every video to this many rows.
+    resize_rows: PositiveInt | None = None
+    decoding: Decoding = Decoding()
+
+    # Boundary synthesis: the paper's K, sigma 1 and sigma 2.
+    votes: PositiveInt = 4
+    vote_jitter: Share = 0.05
+    vote_noise: Share = 0.01
+    # Scales the edge log-likelihood, which is overconfident on videos that the model has not seen.
+    edge_trust: float = Field(0.5, ge=0)
+
+    # `steps` wins over `epochs`; `step_range` bounds the number that `epochs` gives.
+    epochs: PositiveInt = 100
+    steps: PositiveInt | None = None
+    step_range: tuple[PositiveInt, PositiveInt] | None = (800, 1500)
+    warmup_share: Share = 0.1
+    # None: as many videos as make about two crops' worth of rows.
+    batch_size: PositiveInt | None = None
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: Share = 0.05
+    ema: Share = 0.99
+    initial_positives: PositiveFloat = 100.0
+    regression_weight: PositiveFloat = 1.0
+    label_smoothing: Share = 0.0
+
+    crop_rows: PositiveInt = 1024
+    # Standard deviation of the log of the time scale.
+    time_scaling: Share = 0.15
+    time_mask: Share = 0.1
+    channel_dropout: Share = 0.2
+    feature_noise: float = Field(0.1, ge=0)
+
+    @model_validator(mode="after")
+    def _fits(self) -> "Options":
+        if self.width % (2 * self.heads):
+            raise ValueError("width must be a multiple of twice the number of heads")
+        if not all(window % 2 for window in self.windows):
+            raise ValueError("windows must be odd")
+        return self
+
+    @classmethod
+    def preset(cls, name: str, /, **changes: Any) -> "Options":
+        if name not in PRESETS:
+            raise InputError(f"there is no preset {name!r}; choose one of {some(PRESETS)}")
+        return parse(cls, PRESETS[name] | changes)
+
+
+# Sizes are ActionFormer's; schedules and augmentation are the PLR paper's.
+_PAPER = {"step_range": None, "ema": 0.999, "channel_dropout": 0.0, "feature_noise": 0.0}
+PRESETS: dict[str, dict[str, Any]] = {
+    "small": {},
+    "thumos14": {
+        **_PAPER,
+        "width": 512,
+        "crop_rows": 2304,
+        "epochs": 40,
+        "warmup_share": 10 / 40,
+        "batch_size": 2,
+        "learning_rate": 1e-4,
+    },
+    "activitynet": {
+        **_PAPER,
+        "width": 256,
+        # The last level has 6 rows, so a window of 11 is global attention.
+        "windows": (7, 7, 7, 7, 7, 11),
+        "position_encoding": True,
+        "resize_rows": 192,
+        "crop_rows": 192,
+        "epochs": 15,
+        "warmup_share": 5 / 15,
+        "batch_size": 16,
+        "learning_rate": 1e-3,
+        "initial_positives": 200.0,
+        "regression_weight": 2.0,
+        "label_smoothing": 0.1,
+        "decoding": Decoding(nms_sigma=0.75, nms_per_class=False, keep=100, min_rows=0.001, vote_tiou=0.9),
+    },
+}

@@ -1,0 +1,54 @@
+"""How long a run lasts, what each step sees, and how its rates change."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+import numpy as np
+
+from plr_train.data.dataset import Dataset
+from plr_train.options import Options
+
+_LARGEST_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A pure function of the step number, so a resumed run needs no sampler state."""
+
+    options: Options
+    videos: int
+    batch_size: int
+    steps: int
+
+    @classmethod
+    def plan(cls, dataset: Dataset, options: Options) -> "Schedule":
+        typical = options.resize_rows or statistics.median(video.rows for video in dataset.videos)
+        batch_size = options.batch_size or min(max(2, int(2 * options.crop_rows / typical)), _LARGEST_BATCH)
+        steps = math.ceil(options.epochs * len(dataset.videos) / batch_size)
+        if options.step_range:
+            steps = min(max(steps, options.step_range[0]), options.step_range[1])
+        return cls(options, len(dataset.videos), batch_size, options.steps or steps)
+
+    def batch(self, step: int) -> list[int]:
+        """Indices of a step's videos. Each epoch shows every video once."""
+        places = [divmod(step * self.batch_size + slot, self.videos) for slot in range(self.batch_size)]
+        orders = {
+            epoch: np.random.default_rng([self.options.seed, 0, epoch]).permutation(self.videos)
+            for epoch in {epoch for epoch, _ in places}
+        }
+        return [int(orders[epoch][place]) for epoch, place in places]
+
+    def rng(self, step: int) -> np.random.Generator:
+        return np.random.default_rng([self.options.seed, 1, step])
+
+    def learning_rate(self, step: int) -> float:
+        """Linear warm-up, then a cosine to zero."""
+        warmup = int(self.options.warmup_share * self.steps)
+        if step < warmup:
+            return self.options.learning_rate * (step + 1) / warmup
+        return self.options.learning_rate * (1 + math.cos(math.pi * (step - warmup) / (self.steps - warmup))) / 2
+
+    def ema_decay(self, step: int) -> float:
+        """Ramps up, or a short run's average would still be mostly its random initial weights."""
+        return min(self.options.ema, (1 + step) / (10 + step))

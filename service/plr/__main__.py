@@ -1,0 +1,3 @@
+from plr.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Values and maths that every other layer shares."""

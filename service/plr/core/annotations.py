@@ -1,0 +1,61 @@
+"""The in-memory form of every annotation format. Times are in seconds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from plr.core.arrays import FloatArray
+from plr.core.errors import InputError, some
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    start: float
+    end: float
+    label: str | None = None
+    score: float | None = None
+    # A file's other fields, written back as they came.
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # Published sets hold a few empty segments, so those are left for the consumer to judge.
+        if self.end < self.start:
+            raise InputError(
+                f"it ends at {self.end:g} s but starts at {self.start:g} s; the end must be after the start"
+            )
+
+
+@dataclass(frozen=True)
+class Video:
+    """`segments` is None for a video that nobody labelled, and empty for one in which nothing happens."""
+
+    segments: Sequence[Segment] | None
+    subset: str | None = None
+    duration: float | None = None
+
+
+Annotations = dict[str, Video]
+
+
+def spans_of(segments: Sequence[Segment]) -> FloatArray:
+    return np.array([(segment.start, segment.end) for segment in segments], np.float64).reshape(-1, 2)
+
+
+def subsets_of(annotations: Annotations) -> list[str]:
+    return sorted({video.subset.casefold() for video in annotations.values() if video.subset})
+
+
+def in_subset(annotations: Annotations, subset: str) -> Annotations:
+    """The videos of one subset, in any letter case. A file that names no subsets is taken whole."""
+    names = subsets_of(annotations)
+    if not names:
+        return annotations
+    if subset.casefold() not in names:
+        raise InputError(f"there is no subset {subset!r}; give --subset one of {some(names)}")
+    return {
+        name: video
+        for name, video in annotations.items()
+        if video.subset and video.subset.casefold() == subset.casefold()
+    }

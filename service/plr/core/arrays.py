@@ -1,0 +1,58 @@
+"""Array types, and what counts as a usable feature array."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from plr.core.errors import InputError
+
+FloatArray = NDArray[np.floating[Any]]
+IntArray = NDArray[np.integer[Any]]
+
+# Coordinates are float32 inside the models, which resolves an eighth of a row at this length.
+MAX_ROWS = 2_000_000
+
+
+def check_layout(shape: tuple[int, ...], dtype: np.dtype[Any], width: int | None = None) -> None:
+    """Refuse anything but a numeric [rows, width] array, without looking at its values."""
+    if dtype.kind not in "fiub":
+        kind = "Python objects" if dtype.hasobject else f"values of type {dtype}"
+        raise InputError(f"the features hold {kind}; give a plain float16, float32 or float64 array")
+    wanted = f"[rows, {width or 'width'}]"
+    if shape[:1] == (0,):
+        raise InputError(f"the features have no rows; give an array of shape {wanted} with at least one row")
+    if len(shape) != 2 or min(shape) < 1:
+        raise InputError(f"the features have shape {list(shape)}; give a 2-dimensional array, {wanted}")
+    if width is not None and shape[1] != width:
+        fix = (
+            f"the array looks transposed, so give it as {wanted}"
+            if shape[0] == width
+            else "use the feature extractor that the model was trained with"
+        )
+        raise InputError(f"the features have width {shape[1]} but the model takes width {width}; {fix}")
+    if shape[0] > MAX_ROWS:
+        raise InputError(f"the features have {shape[0]:,} rows; the limit is {MAX_ROWS:,}, so split them")
+
+
+def as_array(features: ArrayLike) -> NDArray[Any]:
+    try:
+        return np.asarray(features)
+    except ValueError:
+        raise InputError("the feature rows differ in length; give every row the same width") from None
+
+
+def as_features(features: ArrayLike, width: int | None = None) -> FloatArray:
+    """Checked features as a C-ordered float32 array, copied only where they were not that already."""
+    array = as_array(features)
+    check_layout(array.shape, array.dtype, width)
+    with np.errstate(over="ignore"):
+        array = np.ascontiguousarray(array, dtype=np.float32)
+    # min and max pass NaN on and need no second array.
+    if not (np.isfinite(array.min()) and np.isfinite(array.max())):
+        row, column = divmod(int(np.isfinite(array).argmin()), array.shape[1])
+        raise InputError(
+            f"the features hold NaN or infinity, first at row {row}, column {column}; "
+            "replace such values with finite ones in float32's range"
+        )
+    return array

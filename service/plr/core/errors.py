@@ -1,0 +1,44 @@
+"""Failures that a user can act on. Each message is one line that names the cause and the fix."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class PlrError(Exception):
+    """Base of the errors that are shown without a traceback."""
+
+
+class InputError(PlrError, ValueError):
+    """The caller's features, labels or options cannot be used."""
+
+
+class NotFoundError(InputError):
+    """The caller named something that does not exist."""
+
+
+class BundleError(PlrError):
+    """A model bundle or a training run is missing, damaged or too new."""
+
+
+class SetupError(PlrError):
+    """This installation or machine cannot do what was asked."""
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Put `subject` (a file, a video, a line) in front of any input error raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{subject}: {error}") from None
+
+
+def some(names: Iterable[str], limit: int = 5) -> str:
+    """The first few names, quoted, for use in a message."""
+    listed = list(names)
+    shown = ", ".join(repr(name[:80]) for name in listed[:limit])
+    return shown if len(listed) <= limit else f"{shown} and {len(listed) - limit} more"
+
+
+def missing_extra(package: str, extra: str) -> SetupError:
+    return SetupError(f"{package} is not installed; in plr's folder, run: pip install '.[{extra}]'")

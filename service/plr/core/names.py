@@ -1,0 +1,38 @@
+"""Matching video ids between files that spell them differently."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+from plr.core.errors import InputError, some
+
+# ActivityNet puts "v_" on some files' ids, and annotation tools keep the media file's extension.
+_DECORATION = re.compile(r"^v_|\.(mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|wav|csv|npy)$", re.IGNORECASE)
+
+
+def clean(name: str) -> str:
+    """One spelling for names that look alike: macOS stores accents as separate characters."""
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def _bare(name: str) -> str:
+    return _DECORATION.sub("", clean(name))
+
+
+class VideoIds:
+    """A set of known ids to look other spellings up in."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = set(known)
+        self._by_bare: defaultdict[str, list[str]] = defaultdict(list)
+        for name in sorted(self._known):
+            self._by_bare[_bare(name)].append(name)
+
+    def find(self, name: str) -> str | None:
+        if name in self._known:
+            return name
+        matches = self._by_bare.get(_bare(name), [])
+        if len(matches) > 1:
+            raise InputError(f"video {name!r} could be any of {some(matches)}; give its exact id")
+        return matches[0] if matches else None

@@ -1,0 +1,67 @@
+"""Maths on spans: arrays [..., 2] of (start, end), in any one unit."""
+
+import numpy as np
+
+from plr.core.arrays import FloatArray, IntArray
+from plr.core.errors import InputError
+
+
+def tiou(a: FloatArray, b: FloatArray) -> FloatArray:
+    """Temporal intersection over union, broadcast over the leading axes. Empty spans score 0."""
+    shared = np.maximum(np.minimum(a[..., 1], b[..., 1]) - np.maximum(a[..., 0], b[..., 0]), 0.0)
+    union = (a[..., 1] - a[..., 0]) + (b[..., 1] - b[..., 0]) - shared
+    return shared / np.maximum(union, 1e-30)
+
+
+def soft_nms(
+    spans: FloatArray,
+    scores: FloatArray,
+    groups: IntArray,
+    *,
+    sigma: float,
+    min_score: float,
+    limit: int,
+    always_keep: float = np.inf,
+) -> tuple[IntArray, FloatArray]:
+    """Gaussian Soft-NMS (Bodla et al. 2017) within each group -> (indices, decayed scores), best first.
+
+    Stops after `limit` picks, unless the next one still scores `always_keep` or more.
+    """
+    if len(spans) == 0:
+        return np.empty(0, np.int64), np.empty(0)
+    # With the groups laid end to end and sorted by start, all that a pick overlaps lies in one slice.
+    apart = spans.astype(np.float64) + (groups * (float(np.ptp(spans)) + 1))[:, None]
+    order = np.argsort(apart[:, 0], kind="stable")
+    apart, live = np.asfortranarray(apart[order]), scores[order].astype(np.float64)
+    starts, furthest_end = apart[:, 0], np.maximum.accumulate(apart[:, 1])
+
+    picks: list[int] = []
+    decayed: list[float] = []
+    while True:
+        best = int(live.argmax())
+        score = float(live[best])
+        if score < min_score or (len(picks) >= limit and score < always_keep):
+            return order[picks], np.array(decayed)
+        picks.append(best)
+        decayed.append(score)
+        near = slice(furthest_end.searchsorted(starts[best]), starts.searchsorted(apart[best, 1]))
+        live[near] *= np.exp(tiou(apart[near], apart[best]) ** 2 / -sigma)
+        live[best] = -1.0
+
+
+def vote(kept: FloatArray, spans: FloatArray, scores: FloatArray, min_tiou: float) -> FloatArray:
+    """Replace each kept span by the mean of its near copies among `spans`, weighted by score x tIoU."""
+    overlap = tiou(kept[:, None], spans[None])
+    weights = np.where(overlap >= min_tiou, overlap * scores, 0.0)
+    return weights @ spans / weights.sum(axis=1, keepdims=True)
+
+
+def check_interval(start: float, end: float, extent: tuple[float, float]) -> None:
+    """Refuse an interval in seconds that is empty or shares nothing with its video."""
+    if end <= start:
+        raise InputError(f"it ends at {end:g} s but starts at {start:g} s; the end must be after the start")
+    if min(end, extent[1]) - max(start, extent[0]) <= 0:
+        raise InputError(
+            f"{start:g} to {end:g} s is wholly outside the video, whose features cover {extent[0]:g} to "
+            f"{extent[1]:g} s; give times in seconds, and check the rate"
+        )

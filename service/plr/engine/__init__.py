@@ -1,0 +1,1 @@
+"""Runs a model: the bundle, its ONNX sessions, the pipeline and the public `Refiner`."""

@@ -1,0 +1,43 @@
+"""The detector's dense output -> a ranked list of spans."""
+
+import math
+
+import numpy as np
+
+from plr.core.arrays import FloatArray, IntArray
+from plr.core.segments import soft_nms, vote
+from plr.engine.manifest import Decoding
+
+# Limits hold for each stretch of this many rows, so a long video is not cut short.
+_STRETCH_ROWS = 2304
+_BEFORE_NMS = 5000
+# No limit drops a detection that scores this much.
+_ALWAYS_KEEP = 0.1
+
+
+def decode(
+    spans: FloatArray, scores: FloatArray, rows: int, decoding: Decoding
+) -> tuple[FloatArray, IntArray, FloatArray]:
+    """spans [P, 2], scores [P, C] -> spans [N, 2], classes [N] and scores [N], best first."""
+    stretches = math.ceil(rows / _STRETCH_ROWS)
+    long_enough = spans[:, 1] - spans[:, 0] > decoding.min_rows
+    points, classes = np.nonzero((scores > decoding.min_score) & long_enough[:, None])
+    found = scores[points, classes]
+    if len(found) > (most := _BEFORE_NMS * stretches):
+        best = found >= min(np.partition(found, -most)[-most], _ALWAYS_KEEP)
+        points, classes, found = points[best], classes[best], found[best]
+
+    candidates = spans[points].astype(np.float64)
+    kept, decayed = soft_nms(
+        candidates,
+        found,
+        classes if decoding.nms_per_class else np.zeros_like(classes),
+        sigma=decoding.nms_sigma,
+        min_score=decoding.min_score,
+        limit=decoding.keep * stretches,
+        always_keep=_ALWAYS_KEEP,
+    )
+    chosen = candidates[kept]
+    if decoding.vote_tiou is not None:
+        chosen = vote(chosen, candidates, found, decoding.vote_tiou)
+    return chosen, classes[kept], decayed

@@ -1,0 +1,1 @@
+"""Annotation and feature files <-> the core types."""

@@ -1,0 +1,91 @@
+"""ActivityNet JSON: `database` (truth), `results` (predictions), or either without its wrapper."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from plr.core.annotations import Annotations, Segment, Video
+from plr.core.errors import InputError, about, some
+from plr.formats.values import number, seconds, text
+
+_EXAMPLE = '{"segment": [1.5, 4.0], "label": "jump"}'
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # JSON parsers keep the last of two equal keys, which would drop a video's labels unseen.
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        twice = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
+        raise InputError(f"{some(twice)} appears twice in one object; merge the entries")
+    return result
+
+
+def loads(content: str) -> Annotations:
+    try:
+        document = json.loads(content, object_pairs_hook=_unique_keys)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"this is not valid JSON ({error}); correct it or export it again") from None
+    if isinstance(document, dict):
+        document = document.get("database", document.get("results", document))
+    if not isinstance(document, dict):
+        raise InputError('this is not ActivityNet JSON; give an object with "database" or "results"')
+    annotations = {}
+    for name, entry in document.items():
+        with about(f"video {name!r}"):
+            annotations[name] = _video(entry)
+    return annotations
+
+
+def _video(entry: object) -> Video:
+    if isinstance(entry, list):
+        return Video(_segments(entry))
+    if not isinstance(entry, dict) or not isinstance(entry.get("annotations"), list | None):
+        raise InputError(f'give a list of segments such as {_EXAMPLE}, or an object with one under "annotations"')
+    listed = entry.get("annotations")
+    if listed is None and (others := [key for key, value in entry.items() if _holds_objects(value)]):
+        raise InputError(f'it has {some(others)} but no "annotations"; put its segments under that name')
+    duration = entry.get("duration", entry.get("duration_second"))
+    return Video(
+        None if listed is None else _segments(listed),
+        text(entry.get("subset"), "subset"),
+        None if duration is None else seconds(duration, "duration"),
+    )
+
+
+def _holds_objects(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def _segments(entries: list[Any]) -> list[Segment]:
+    segments: list[Segment] = []
+    try:
+        for entry in entries:
+            segments.append(_segment(entry))
+    except InputError as error:
+        raise InputError(f"segment {len(segments) + 1}: {error}") from None
+    return segments
+
+
+def _segment(entry: object) -> Segment:
+    if not isinstance(entry, dict) or not isinstance(span := entry.get("segment"), list) or len(span) != 2:
+        raise InputError(f'it has no "segment" of two times; write it as {_EXAMPLE}')
+    del entry["segment"]
+    label, score = text(entry.pop("label", None), "label"), entry.pop("score", None)
+    start, end = seconds(span[0], "start"), seconds(span[1], "end")
+    return Segment(start, end, label, None if score is None else number(score, "score"), entry)
+
+
+def dumps(annotations: Annotations) -> str:
+    """The `results` layout, with the top-level keys that the ActivityNet toolkit insists on."""
+    results = {
+        name: [_entry(segment) for segment in video.segments]
+        for name, video in annotations.items()
+        if video.segments is not None
+    }
+    return json.dumps({"version": "plr", "external_data": {}, "results": results}, ensure_ascii=False) + "\n"
+
+
+def _entry(segment: Segment) -> dict[str, Any]:
+    own = {"segment": [segment.start, segment.end], "label": segment.label, "score": segment.score}
+    known = {key: value for key, value in own.items() if value is not None}
+    return known | {key: value for key, value in segment.extra.items() if key not in own}

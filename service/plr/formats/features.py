@@ -1,0 +1,93 @@
+"""Feature arrays in NumPy's .npy format, as files and as uploaded bytes."""
+
+import io
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from plr.core.arrays import check_layout
+from plr.core.errors import InputError, NotFoundError, about, some
+from plr.core.names import VideoIds
+
+# NumPy itself refuses a header of more than 10,000 bytes.
+_HEADER_BYTES = 16_384
+
+
+class _Layout(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    order: Literal["C", "F"]
+    offset: int
+
+
+def _layout(head: bytes, size: int, width: int | None) -> _Layout:
+    """Read a header and hold it against the real size, before anything is allocated on its word."""
+    if head.startswith(b"PK"):
+        raise InputError("this is an .npz or other zip archive; give one array, saved with numpy.save")
+    stream = io.BytesIO(head)
+    try:
+        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        shape, fortran, dtype = read(stream)
+    except (ValueError, TypeError, SyntaxError, IndexError, RecursionError, TokenError):
+        raise InputError("this is not an .npy array, or its header is damaged; save it with numpy.save") from None
+    promised, present = math.prod(shape) * dtype.itemsize, size - stream.tell()
+    if promised != present and not dtype.hasobject:
+        raise InputError(
+            f"the .npy header promises {promised:,} bytes of data, for shape {list(shape)}, but there are "
+            f"{present:,}; the file is cut short or damaged, so save it again"
+        )
+    check_layout(shape, dtype, width)
+    return _Layout(dtype, tuple(map(int, shape)), "F" if fortran else "C", stream.tell())
+
+
+def parse_npy(data: bytes | bytearray, width: int | None = None) -> NDArray[Any]:
+    """A view of `data`, with no copy."""
+    dtype, shape, order, offset = _layout(bytes(data[:_HEADER_BYTES]), len(data), width)
+    return np.ndarray(shape, dtype, data, offset, order=order)
+
+
+def open_npy(path: Path, width: int | None = None) -> NDArray[Any]:
+    """Map a file into memory; only the rows that are used get read."""
+    with about(path), path.open("rb") as file:
+        dtype, shape, order, offset = _layout(file.read(_HEADER_BYTES), path.stat().st_size, width)
+        return np.memmap(file, dtype, "r", offset, shape, order)
+
+
+def write_npy(file: IO[bytes], features: NDArray[Any]) -> None:
+    np.save(file, features, allow_pickle=False)
+
+
+class FeatureFolder:
+    """A folder of `<video id>.npy` files."""
+
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise NotFoundError(f"{folder} is not a folder; give the one that holds a <video id>.npy for each video")
+        self._folder = folder
+        # Ids are looked up in this listing and never joined to a path. "._" files are macOS metadata.
+        self._files = {
+            path.stem: path
+            for path in sorted(folder.iterdir())
+            if path.suffix.lower() == ".npy" and not path.name.startswith("._")
+        }
+        if not self._files:
+            raise NotFoundError(f"{folder} holds no .npy files; save each video's features as <video id>.npy")
+        self._ids = VideoIds(self._files)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._files)
+
+    def paths(self, videos: Iterable[str]) -> dict[str, Path]:
+        found = {name: self._ids.find(name) for name in videos}
+        if missing := [name for name, stem in found.items() if stem is None]:
+            raise NotFoundError(
+                f"{self._folder} has no feature file for {some(missing)}; add <video id>.npy, or leave the video out"
+            )
+        return {name: self._files[stem] for name, stem in found.items() if stem is not None}

@@ -1,0 +1,158 @@
+"""CSV and TSV with one segment a row: video, start, end, label."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from plr.core.annotations import Annotations, Segment, Video
+from plr.core.errors import InputError, about, some
+from plr.formats.values import number, seconds, text
+
+# Header names, without case, spaces or punctuation. Where a file has several, the earliest here wins.
+_NAMES = {
+    "video": ("video", "videoid", "videoname", "filename", "file", "clip", "recording"),
+    "start": ("start", "starttime", "tstart", "begin", "begintime", "onset"),
+    "end": ("end", "endtime", "tend", "stop", "stoptime", "offset"),
+    "label": ("label", "class", "classname", "action", "activity", "category", "type"),
+    "score": ("score", "confidence"),
+    "subset": ("subset",),
+}
+_SECONDS_SUFFIXES = ("", "s", "sec", "secs", "seconds")
+_PLAIN_COLUMNS = ["video", "start", "end", "label"]
+# A spreadsheet runs such a cell as a formula unless an apostrophe comes first.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_DECIMAL_COMMA = re.compile(r"[-+]?[\d:]*,\d+(?:[eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
+
+_Row = tuple[int, list[str]]
+
+
+def _rows(content: str, delimiter: str) -> Iterator[_Row]:
+    """Line numbers and trimmed cells of the rows that hold anything."""
+    reader = csv.reader(io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield reader.line_num, [c[1:] if c[:1] == "'" and _FORMULA.match(c) else c for c in cells]
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num}: {error}; check the quotation marks") from None
+
+
+def _columns(header: list[str]) -> dict[str, int]:
+    plain = [re.sub(r"[\W_]", "", cell).casefold() for cell in header]
+    columns = {}
+    for field, names in _NAMES.items():
+        suffixes = _SECONDS_SUFFIXES if field in ("start", "end") else ("",)
+        present = [name + suffix for name in names for suffix in suffixes if name + suffix in plain]
+        if present and plain.count(present[0]) > 1:
+            raise InputError(f"there are two {field} columns; rename or remove one")
+        if present:
+            columns[field] = plain.index(present[0])
+    return columns
+
+
+def _find_table(content: str) -> tuple[list[str], list[_Row], str]:
+    """The header, the rows under it and the delimiter. Lines above the header are a title."""
+    for delimiter in ",;\t":
+        rows = _rows(content, delimiter)
+        for _, (_, cells) in zip(range(20), rows, strict=False):
+            if {"video", "start", "end"} <= _columns(cells).keys():
+                return cells, list(rows), delimiter
+    for delimiter in ",;\t":
+        _, first = next(_rows(content, delimiter), (0, []))
+        if len(first) in (3, 4) and all(re.fullmatch(r"[\d:.,]+", cell) for cell in first[1:3]):
+            return _PLAIN_COLUMNS, list(_rows(content, delimiter)), delimiter
+    raise InputError("no header row names the video, start and end columns; begin with video,start,end,label")
+
+
+@dataclass(frozen=True)
+class _Decimals:
+    """Settles, from the whole file, whether 1,250 or 1.250 is a decimal or holds a thousands separator."""
+
+    comma: bool
+    point: bool
+
+    @classmethod
+    def seen_in(cls, cells: list[str], delimiter: str) -> "_Decimals":
+        clear = [cell for cell in cells if not _THOUSANDS.fullmatch(cell)]
+        comma, point = any(_DECIMAL_COMMA.fullmatch(c) for c in clear), any("." in c for c in clear)
+        if delimiter == ";" and not point:
+            comma = comma or any("," in cell for cell in cells)
+        return cls(comma, point or not comma)
+
+    def with_point(self, cell: str) -> str:
+        if _THOUSANDS.fullmatch(cell) and (self.comma == self.point or ("," in cell) != self.comma):
+            raise InputError(
+                f"{cell!r} may be a decimal or hold a thousands separator; "
+                "write all numbers with one decimal mark and no separators"
+            )
+        return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
+
+
+def loads(content: str) -> Annotations:
+    header, rows, delimiter = _find_table(content)
+    columns = _columns(header)
+    others = {name: i for i, name in enumerate(header) if name and i not in columns.values()}
+    numeric = [columns[field] for field in ("start", "end", "score") if field in columns]
+    decimals = _Decimals.seen_in([cells[i] for _, cells in rows for i in numeric if i < len(cells)], delimiter)
+
+    segments: dict[str, list[Segment]] = {}
+    subsets: dict[str, str | None] = {}
+    for line, cells in rows:
+        with about(f"line {line}"):
+            if cells == header:
+                continue
+            if any(cells[len(header) :]):
+                raise InputError(
+                    f"it has {len(cells)} cells under {len(header)} columns; put quotes around a cell "
+                    f"that contains {delimiter!r}"
+                )
+            cells += [""] * (len(header) - len(cells))
+            row = {field: cells[index] for field, index in columns.items()}
+            if not (video := row["video"]):
+                raise InputError("the video cell is empty; name the video on every row")
+            subset = text(row.get("subset"), "subset")
+            if subsets.setdefault(video, subset) != subset:
+                raise InputError(f"video {some([video])} has another subset on an earlier row; give it one")
+            listed = segments.setdefault(video, [])
+            if row["start"] or row["end"] or row.get("label"):
+                extra = {name: cells[index] for name, index in others.items() if cells[index]}
+                listed.append(_segment(row, decimals, extra))
+    return {video: Video(listed, subsets[video]) for video, listed in segments.items()}
+
+
+def _segment(row: dict[str, str], decimals: _Decimals, extra: dict[str, str]) -> Segment:
+    start, end = (seconds(decimals.with_point(row[field]), field) for field in ("start", "end"))
+    score = number(decimals.with_point(row["score"]), "score") if row.get("score") else None
+    return Segment(start, end, text(row.get("label"), "label"), score, extra)
+
+
+def dumps(annotations: Annotations, delimiter: str = ",") -> str:
+    rows: list[dict[str, object]] = []
+    for name, video in annotations.items():
+        of_video = {"video": name, "subset": video.subset}
+        if video.segments is not None and not video.segments:
+            rows.append(dict(of_video))
+        for segment in video.segments or ():
+            own = {"start": segment.start, "end": segment.end, "label": segment.label, "score": segment.score}
+            known = {key: value for key, value in (of_video | own).items() if value is not None}
+            rows.append(known | {key: value for key, value in segment.extra.items() if key not in known})
+    used = (key for row in rows for key, value in row.items() if value is not None)
+    header = list(dict.fromkeys([*_PLAIN_COLUMNS, *used]))
+    out = io.StringIO()
+    writer = csv.writer(out, delimiter=delimiter)
+    writer.writerow(map(_cell, header))
+    writer.writerows([_cell(row.get(key)) for key in header] for row in rows)
+    # The byte-order mark is what makes Excel read UTF-8.
+    content = out.getvalue()
+    return content if content.isascii() else f"\ufeff{content}"
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value

@@ -1,0 +1,35 @@
+"""Times, numbers and labels as people write them."""
+
+import math
+import re
+
+from plr.core.errors import InputError
+from plr.core.names import clean
+
+_CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d(?:\.\d*)?)")
+
+
+def number(value: object, name: str) -> float:
+    try:
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            raise ValueError
+        result = float(value)
+    except (ValueError, OverflowError):
+        raise InputError(f"{name} is {value!r:.60}; give a plain number, such as 12.5") from None
+    if not math.isfinite(result):
+        raise InputError(f"{name} is {value!r:.60}; give a finite number")
+    return result
+
+
+def seconds(value: object, name: str) -> float:
+    """Seconds, m:ss.s or h:mm:ss.s."""
+    if isinstance(value, str) and (clock := _CLOCK.fullmatch(value.strip())):
+        return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
+    return number(value, name)
+
+
+def text(value: object, name: str) -> str | None:
+    """A label or a subset; None where it is blank."""
+    if isinstance(value, bool) or not isinstance(value, str | int | None):
+        raise InputError(f"{name} is {value!r:.60}; give one name, as text")
+    return None if value is None else clean(str(value)) or None

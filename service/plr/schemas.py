@@ -1,0 +1,173 @@
+"""Requests and replies, shared by HTTP, the client and the Python API. Times are in seconds."""
+
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    StrictStr,
+    ValidationError,
+    model_validator,
+)
+
+from plr.core.errors import InputError
+from plr.core.names import clean
+
+MAX_CANDIDATES = 10_000
+DEFAULT_TOLERANCE = 0.1
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give a number, not true or false")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Identifier = StrictInt | StrictStr
+
+
+class _Input(BaseModel):
+    # A misspelt field must not pass for a default.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Candidate(_Input):
+    """A rough interval."""
+
+    id: Identifier | None = Field(None, description="Returned as given.")
+    start: Number
+    end: Number
+    label: Annotated[str, AfterValidator(clean)] | None = Field(
+        None, description="One of the model's classes. Kept if given, predicted if not."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_tuple(cls, value: Any) -> Any:
+        if isinstance(value, tuple | list) and len(value) in (2, 3):
+            return dict(zip(("start", "end", "label"), value, strict=False))
+        return value
+
+
+class GridFields(_Input):
+    rate: Number | None = Field(None, description="Feature rows a second. Default: the model's.")
+    offset: Number | None = Field(
+        None, description="Time of the first row's centre. Default: 0.5 / rate if rate is given."
+    )
+
+
+class _Weighted(_Input):
+    progress: Share = Field(0.0, description="Epoch / last epoch, for `weight`. 0 favours reliable labels.")
+
+
+class RefineOptions(_Weighted):
+    candidates: list[Candidate] = Field(max_length=MAX_CANDIDATES)
+    tolerance: Share = Field(
+        DEFAULT_TOLERANCE,
+        description="Expected standard deviation of each edge's error, as a share of the length. 0 moves nothing.",
+    )
+    max_shift: Number | None = Field(None, ge=0, description="Cap on how far an edge moves, in seconds.")
+
+
+class DetectOptions(_Weighted):
+    min_confidence: Share | None = Field(None, description="Default: the model's. 0 keeps everything.")
+
+
+class FeatureFields(GridFields):
+    features: list[list[float]] | None = Field(None, description="[rows, width]", fail_fast=True)
+    features_id: str | None = Field(None, description="From POST /features; replaces `features`.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.features is not None and self.features_id is not None:
+            raise ValueError("give features or features_id, not both")
+        return self
+
+
+class RefineRequest(RefineOptions, FeatureFields):
+    pass
+
+
+class DetectRequest(DetectOptions, FeatureFields):
+    pass
+
+
+class Interval(BaseModel):
+    start: float
+    end: float
+
+
+class RefinedSegment(BaseModel):
+    id: Identifier | None
+    start: float
+    end: float
+    label: str
+    predicted_label: str = Field(description="The class that the model finds likeliest.")
+    confidence: float = Field(description="0 to 1: how likely class and extent (tIoU of 0.5 or more) are right.")
+    mie: float = Field(description="Mean entropy of the votes over the classes and the background, 0 to 1.")
+    weight: float = Field(description="exp((2 * progress - 1) * mie), a loss multiplier.")
+    start_std: float
+    end_std: float
+    original: Interval
+
+
+class Reply(BaseModel):
+    model: str = Field(description="Identifies the model that answered.")
+    segments: list[RefinedSegment]
+
+
+class StoredFeatures(BaseModel):
+    features_id: str
+    rows: int
+    width: int
+    rate: float
+    offset: float
+
+
+class ModelInfo(BaseModel):
+    model: str
+    format_version: int
+    detector: str
+    refiner: str
+    classes: list[str]
+    width: int
+    rate: float
+    offset: float
+    min_confidence: float
+    device: str
+
+
+class Problem(BaseModel):
+    detail: str = Field(description="The cause and the fix.")
+
+
+def describe(error: ValidationError) -> str:
+    """The first few faults on one line, each behind the path of its field."""
+    faults = []
+    for fault in error.errors(include_url=False, include_input=False)[:3]:
+        path = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:80]}" for p in fault["loc"]).lstrip(".")
+        message = _PLAINER.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+        faults.append(f"{path}: {message}" if path else message)
+    return "; ".join(faults)
+
+
+_PLAINER = {
+    "extra_forbidden": "there is no such field; check its spelling, or leave it out",
+    "finite_number": "give a finite number, not NaN or infinity",
+}
+
+
+def parse(schema: type[M], data: Any) -> M:
+    """Validate JSON bytes or Python values, raising `InputError`."""
+    try:
+        return schema.model_validate_json(data) if isinstance(data, bytes) else schema.model_validate(data)
+    except ValidationError as error:
+        raise InputError(describe(error)) from None
