@@ -1,7 +1,10 @@
 """Requests and replies, shared by HTTP, the client and the Python API. Times are in seconds."""
 
-from typing import Annotated, Any, Self, TypeVar
+import codecs
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypeVar
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -32,6 +35,7 @@ def _not_boolean(value: Any) -> Any:
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Identifier = StrictInt | StrictStr
+_Row = Annotated[list[float], Field(fail_fast=True)]
 
 
 class _Input(BaseModel):
@@ -52,7 +56,7 @@ class Candidate(_Input):
     @model_validator(mode="before")
     @classmethod
     def _from_tuple(cls, value: Any) -> Any:
-        if isinstance(value, tuple | list) and len(value) in (2, 3):
+        if isinstance(value, tuple | list | np.ndarray) and len(value) in (2, 3):
             return dict(zip(("start", "end", "label"), value, strict=False))
         return value
 
@@ -82,14 +86,12 @@ class DetectOptions(_Weighted):
 
 
 class FeatureFields(GridFields):
-    features: list[list[float]] | None = Field(None, description="[rows, width]", fail_fast=True)
+    features: list[_Row] | None = Field(None, description="[rows, width]", fail_fast=True)
     features_id: str | None = Field(None, description="From POST /features; replaces `features`.")
 
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if self.features is not None and self.features_id is not None:
-            raise ValueError("give features or features_id, not both")
-        return self
+    def options(self) -> dict[str, Any]:
+        """A request's fields besides those that describe the features."""
+        return {name: value for name, value in self if name not in FeatureFields.model_fields}
 
 
 class RefineRequest(RefineOptions, FeatureFields):
@@ -149,25 +151,29 @@ class Problem(BaseModel):
     detail: str = Field(description="The cause and the fix.")
 
 
-def describe(error: ValidationError) -> str:
-    """The first few faults on one line, each behind the path of its field."""
-    faults = []
-    for fault in error.errors(include_url=False, include_input=False)[:3]:
-        path = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:80]}" for p in fault["loc"]).lstrip(".")
-        message = _PLAINER.get(fault["type"], fault["msg"].removeprefix("Value error, "))
-        faults.append(f"{path}: {message}" if path else message)
-    return "; ".join(faults)
-
-
 _PLAINER = {
     "extra_forbidden": "there is no such field; check its spelling, or leave it out",
     "finite_number": "give a finite number, not NaN or infinity",
 }
 
 
+def describe(faults: Iterable[Mapping[str, Any]]) -> str:
+    """pydantic's first few faults on one line, each behind the path of its field."""
+    lines = []
+    for fault in list(faults)[:3]:
+        path = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:80]}" for p in fault["loc"]).lstrip(".")
+        message = _PLAINER.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+        if fault["loc"][:1] == ("features",) and fault["type"] in ("list_type", "float_type"):
+            message += "; give a 2-dimensional array of finite numbers, [rows, width]"
+        lines.append(f"{path}: {message}" if path else message)
+    return "; ".join(lines)
+
+
 def parse(schema: type[M], data: Any) -> M:
     """Validate JSON bytes or Python values, raising `InputError`."""
     try:
-        return schema.model_validate_json(data) if isinstance(data, bytes) else schema.model_validate(data)
+        if isinstance(data, bytes):
+            return schema.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
+        return schema.model_validate(data)
     except ValidationError as error:
-        raise InputError(describe(error)) from None
+        raise InputError(describe(error.errors(include_url=False, include_input=False))) from None

@@ -1,7 +1,7 @@
 """The PLR_* environment variables."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -21,9 +21,9 @@ class Settings(BaseSettings):
     cache_mb: PositiveInt = 512
 
     @classmethod
-    def load(cls) -> "Settings":
+    def load(cls, **given: Any) -> "Settings":
         try:
-            return cls()
+            return cls(**given)
         except ValidationError as error:
             fault = error.errors()[0]
             name = f"PLR_{fault['loc'][0]}".upper()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from plr.core.annotations import Annotations, Segment, spans_of
+from plr.core.annotations import Annotations, Segment, in_subset, spans_of, subsets_of
 from plr.core.arrays import FloatArray, IntArray, as_features
 from plr.core.errors import InputError, about, some
 from plr.core.grid import TimeGrid
@@ -37,6 +37,12 @@ class Dataset:
     std: FloatArray
     # Changes with any feature value or label, and not with where the files are kept.
     digest: str
+
+
+def training_subset(annotations: Annotations, subset: str | None) -> Annotations:
+    # "validation" is the training set in some published files and the test set in others: never guessed.
+    default = "training" if "training" in subsets_of(annotations) else "train"
+    return in_subset(annotations, subset or default)
 
 
 def keep_labelled(annotations: Annotations, ids: Sequence[str] | None) -> Annotations:

@@ -57,7 +57,7 @@ class ModelSpec(_Stored):
 
 
 class Manifest(ModelSpec):
-    format_version: int = FORMAT_VERSION
+    format_version: PositiveInt
     # The SHA-256 of each graph.
     graphs: dict[Graph, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]] = Field(min_length=3)
 

@@ -28,6 +28,7 @@ class Encoded:
     latent: FloatArray
     grid: TimeGrid
     extent: tuple[float, float]
+    made_by: "Pipeline"
 
 
 def fixed_draws(synthesis: Synthesis) -> tuple[FloatArray, FloatArray]:
@@ -54,7 +55,7 @@ class Pipeline:
     def encode(self, features: ArrayLike, grid: TimeGrid) -> Encoded:
         array = as_features(features, self._spec.width)
         resampled, model_grid = resize(array, grid, self.model_rows(len(array), grid))
-        return Encoded(self._network.encode(resampled), model_grid, grid.extent(len(array)))
+        return Encoded(self._network.encode(resampled), model_grid, grid.extent(len(array)), self)
 
     def refine(self, video: Encoded, options: RefineOptions) -> list[RefinedSegment]:
         """One segment for each candidate, in order."""

@@ -5,13 +5,13 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from plr.core.arrays import check_layout
+from plr.core.arrays import as_array, check_layout
 from plr.core.errors import InputError, NotFoundError, about, some
 from plr.core.names import VideoIds
 
@@ -59,8 +59,12 @@ def open_npy(path: Path, width: int | None = None) -> NDArray[Any]:
         return np.memmap(file, dtype, "r", offset, shape, order)
 
 
-def write_npy(file: IO[bytes], features: NDArray[Any]) -> None:
-    np.save(file, features, allow_pickle=False)
+def to_npy(features: ArrayLike) -> bytes:
+    array = as_array(features)
+    check_layout(array.shape, array.dtype)
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
 
 
 class FeatureFolder:

@@ -1,0 +1,55 @@
+"""The model's three networks as ONNX graphs, for any batch size, length and number of candidates."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from plr.engine.manifest import Graph, ModelSpec
+from plr.engine.network import Query, Refined
+from plr.engine.pipeline import fixed_draws
+from plr_train.models.model import Model
+
+_OPSET = 20
+# Traced at sizes that are distinct and, on every pyramid level, more than one block long, so that the
+# exporter takes none of them for a constant.
+_VIDEOS, _ROWS, _CANDIDATES = 2, 1499, 7
+
+
+def export_graphs(model: Model, spec: ModelSpec) -> dict[Graph, bytes]:
+    features, mask = torch.zeros(_VIDEOS, _ROWS, spec.width), torch.ones(_VIDEOS, _ROWS, 1)
+    latent = torch.zeros(_VIDEOS, _ROWS, model.encoder.latent_width)
+    query = Query(
+        torch.tensor([0.0, 9.0]).repeat(_VIDEOS, _CANDIDATES, 1).numpy(),
+        torch.zeros(_VIDEOS, _CANDIDATES, dtype=torch.int64).numpy(),
+        torch.ones(1).numpy(),
+        *fixed_draws(spec.synthesis),
+    )
+    asked = {name: torch.from_numpy(value) for name, value in query._asdict().items()}
+    return {
+        "encoder": _export(model.encoder, {"rows": features, "mask": mask}, ["latent"]),
+        "detector": _export(model.detector, {"rows": latent, "mask": mask}, ["spans", "scores"]),
+        "refiner": _export(model.refiner, {"rows": latent, "mask": mask, **asked}, Refined._fields),
+    }
+
+
+def _export(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> bytes:
+    free = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module,
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_shapes=[free if name in ("rows", "mask", "spans", "labels") else None for name in inputs],
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    # The exporter's notes hold stack traces, with the paths of the machine that ran it.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    return program.model_proto.SerializeToString()

@@ -1,0 +1,60 @@
+"""Holding one implementation of the networks against another."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from plr.core.arrays import FloatArray
+from plr.core.errors import SetupError
+from plr.engine.manifest import ModelSpec
+from plr.engine.network import Network, Query
+from plr.engine.pipeline import fixed_draws
+
+LENGTHS = (1, 31, 33, 577, 2305)
+# As a share of an output's largest value. Rounding stays far below this, and a wrong graph far above.
+TOLERANCE = 2e-3
+
+
+def check_parity(
+    reference: Network,
+    exported: Network,
+    spec: ModelSpec,
+    mean: FloatArray,
+    std: FloatArray,
+    lengths: Iterable[int] = LENGTHS,
+    counts: Iterable[int] = (1, 50),
+) -> float:
+    """Compare all outputs on random features of this mean and spread -> the largest relative difference"""
+    rng = np.random.default_rng(0)
+    worst = 0.0
+    for rows in lengths:
+        features = (mean + std * rng.standard_normal((rows, spec.width))).astype(np.float32)
+        latent = reference.encode(features)
+        pairs = [(latent, exported.encode(features))]
+        pairs += zip(reference.propose(latent), exported.propose(latent), strict=True)
+        for count in counts:
+            starts = rng.uniform(-0.5, rows - 1, count)
+            spans = np.stack([starts, starts + rng.uniform(0.5, min(rows, 200), count)], axis=1)
+            labels = rng.integers(-1, len(spec.classes), count)
+            query = Query(spans.astype(np.float32), labels, np.array([0.1], np.float32), *fixed_draws(spec.synthesis))
+            ours, theirs = reference.refine(latent, query), exported.refine(latent, query)
+            # Rounding may break a near tie between two classes either way, and the rest follows the class.
+            same = ours.predicted == theirs.predicted
+            if np.count_nonzero(~same) > 1 + count // 100:
+                raise _mismatch(rows, "other classes")
+            pairs += [(a[same].astype(np.float32), b[same]) for a, b in zip(ours, theirs, strict=True)]
+        for expected, found in pairs:
+            if expected.shape != found.shape:
+                raise _mismatch(rows, f"shape {found.shape} for {expected.shape}")
+            difference = float(np.abs(expected - found).max(initial=0) / np.abs(expected).max(initial=1))
+            if not difference <= TOLERANCE:
+                raise _mismatch(rows, f"a difference of {difference:.1e}")
+            worst = max(worst, difference)
+    return worst
+
+
+def _mismatch(rows: int, what: str) -> SetupError:
+    return SetupError(
+        f"the ONNX graphs do not match torch ({what} at {rows} rows), so no bundle was written; "
+        "install the versions in constraints.txt and run plr export"
+    )

@@ -1,0 +1,112 @@
+"""The routes."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated, Any
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.responses import RedirectResponse
+from fastapi_offline import FastAPIOffline
+from pydantic import BaseModel
+
+from plr.api import openapi
+from plr.api.bodies import MB, Body, json_or_multipart, raw_body
+from plr.api.errors import add_error_handlers
+from plr.core.errors import InputError
+from plr.engine.pipeline import Encoded
+from plr.engine.refiner import Refiner
+from plr.engine.store import FeatureStore
+from plr.formats.features import parse_npy
+from plr.schemas import (
+    DetectRequest,
+    FeatureFields,
+    GridFields,
+    ModelInfo,
+    Problem,
+    RefineRequest,
+    Reply,
+    StoredFeatures,
+    parse,
+)
+from plr.settings import Settings
+
+# Enough that short requests pass a long one, and few enough to bound the memory in use.
+_WORKERS = 4
+
+
+def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
+    app = FastAPIOffline(
+        title="plr",
+        version=version("plr-service"),
+        description="Refines labels in time. All times are in seconds.",
+        responses={"4XX": {"model": Problem, "description": "The request cannot be used."}},
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    add_error_handlers(app)
+    store = FeatureStore(settings.store, refiner, settings.cache_mb * MB)
+    workers = CapacityLimiter(_WORKERS)
+
+    async def in_worker(work: Callable[..., BaseModel], *arguments: Any) -> Response:
+        """Parse, infer and serialise away from the event loop."""
+        content = await to_thread.run_sync(lambda: work(*arguments).model_dump_json(), limiter=workers)
+        return Response(content, media_type="application/json")
+
+    def video(fields: FeatureFields, body: Body) -> Encoded:
+        if sum(source is not None for source in (fields.features, fields.features_id, body.npy)) != 1:
+            raise InputError("give exactly one of features, features_id and a features file")
+        if fields.features_id is not None:
+            return store.encoded(fields.features_id, fields.rate, fields.offset)
+        features = parse_npy(body.npy.read(), refiner.info.width) if body.npy else fields.features or []
+        return refiner.encode(features, rate=fields.rate, offset=fields.offset)
+
+    def refine_body(body: Body) -> Reply:
+        fields = parse(RefineRequest, body.json)
+        return refiner.refine(video(fields, body), **fields.options())
+
+    def detect_body(body: Body) -> Reply:
+        fields = parse(DetectRequest, body.json)
+        return refiner.detect(video(fields, body), **fields.options())
+
+    @app.post("/refine", response_model=Reply, openapi_extra=openapi.refine_body(refiner.info))
+    async def refine(request: Request) -> Response:
+        """Tighten rough intervals. One segment comes back for each candidate, in order."""
+        async with json_or_multipart(request, settings) as body:
+            return await in_worker(refine_body, body)
+
+    @app.post("/detect", response_model=Reply, openapi_extra=openapi.detect_body(refiner.info))
+    async def detect(request: Request) -> Response:
+        """Label a video from scratch. The most confident segment comes first."""
+        async with json_or_multipart(request, settings) as body:
+            return await in_worker(detect_body, body)
+
+    @app.post("/features", response_model=StoredFeatures, openapi_extra=openapi.features_body())
+    async def upload_features(request: Request, grid: Annotated[GridFields, Query()]) -> Response:
+        """Store an array once, to use its `features_id` in any number of requests."""
+        return await in_worker(store.put, await raw_body(request, settings), grid.rate, grid.offset)
+
+    @app.delete("/features/{features_id}", status_code=204)
+    def delete_features(features_id: str) -> None:
+        """Remove a stored array."""
+        store.delete(features_id)
+
+    @app.get("/model")
+    async def model() -> ModelInfo:
+        """The model's classes, and the features that it takes."""
+        return refiner.info
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """The process is alive."""
+        return {"status": "ok"}
+
+    @app.get("/ready")
+    async def ready() -> dict[str, str]:
+        """Requests can be served. The port opens only once the model has been loaded and run."""
+        return {"status": "ready", "model": refiner.info.model}
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return RedirectResponse("docs")
+
+    return app

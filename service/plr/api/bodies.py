@@ -1,0 +1,79 @@
+"""Reading request bodies, within their size limits. Parsing is left for a worker thread."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from fastapi import HTTPException, Request
+from starlette.datastructures import UploadFile
+from starlette.types import Message
+
+from plr.core.errors import InputError, some
+from plr.settings import Settings
+
+MB = 2**20
+
+
+@dataclass(frozen=True)
+class Body:
+    json: bytes
+    npy: BinaryIO | None = None
+
+
+def _limited(request: Request, megabytes: int, advice: str) -> Request:
+    """The same request, refused with 413 as soon as its body is known to be too large."""
+    too_large = HTTPException(413, f"the body is over the limit of {megabytes} MB; {advice}")
+    if int(request.headers.get("content-length", 0)) > megabytes * MB:
+        raise too_large
+    received = 0
+
+    async def receive() -> Message:
+        nonlocal received
+        message = await request.receive()
+        received += len(message.get("body", b""))
+        if received > megabytes * MB:
+            raise too_large
+        return message
+
+    return Request(request.scope, receive)
+
+
+def _limited_upload(request: Request, settings: Settings) -> Request:
+    return _limited(request, settings.max_upload_mb, "send float16, split the video, or raise PLR_MAX_UPLOAD_MB")
+
+
+def _media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+async def raw_body(request: Request, settings: Settings) -> bytearray:
+    if _media_type(request) == "multipart/form-data":
+        raise HTTPException(415, "send the .npy file as the whole body (curl --data-binary @file), not as a form")
+    data = bytearray()
+    async for chunk in _limited_upload(request, settings).stream():
+        data += chunk
+    return data
+
+
+@asynccontextmanager
+async def json_or_multipart(request: Request, settings: Settings) -> AsyncIterator[Body]:
+    if _media_type(request) != "multipart/form-data":
+        advice = "send the features as an .npy file, in a multipart request or to POST /features"
+        content = await _limited(request, settings.max_json_mb, advice).body()
+        if content.startswith(b"\x93NUMPY"):
+            raise HTTPException(415, f"the body is an .npy file, not JSON; {advice}")
+        yield Body(content)
+        return
+    json_limit = settings.max_json_mb * MB
+    async with _limited_upload(request, settings).form(max_files=4, max_fields=4, max_part_size=json_limit) as form:
+        names = [name for name, _ in form.multi_items()]
+        if len(set(names)) < len(names) or not set(names) <= {"features", "request"}:
+            raise InputError(f"the form has the parts {some(names)}; send one 'features' file and one 'request'")
+        features, fields = form.get("features"), form.get("request") or "{}"
+        if isinstance(features, str) and features:
+            raise InputError("the features part is text; send it as a file (curl -F features=@video.npy)")
+        if isinstance(fields, UploadFile) and (fields.size or 0) > json_limit:
+            raise HTTPException(413, f"the request part is over {settings.max_json_mb} MB; leave the array out of it")
+        content = await fields.read() if isinstance(fields, UploadFile) else fields.encode()
+        yield Body(content, features.file if isinstance(features, UploadFile) else None)

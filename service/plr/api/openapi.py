@@ -1,0 +1,49 @@
+"""OpenAPI request bodies for the routes that read their own, with examples that fit the loaded model."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel
+
+from plr.schemas import DetectRequest, ModelInfo, RefineRequest
+
+_FILE = {"type": "string", "format": "binary", "description": "An .npy array, [rows, width]."}
+_EXAMPLE_ROWS = 4
+
+
+def _inlined(schema: type[BaseModel]) -> dict[str, Any]:
+    """A model's JSON schema with its definitions put in place, as they have no home in the document."""
+    document = schema.model_json_schema()
+    definitions = document.pop("$defs", {})
+
+    def resolve(node: dict[str, Any]) -> dict[str, Any]:
+        return definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else node
+
+    return json.loads(json.dumps(document), object_hook=resolve)
+
+
+def _json_or_multipart(schema: type[BaseModel], fields: dict[str, Any], info: ModelInfo) -> dict[str, Any]:
+    parts = {
+        "features": _FILE,
+        "request": {"type": "string", "description": "The JSON body, less the array.", "default": json.dumps(fields)},
+    }
+    features = [[0] * info.width] * _EXAMPLE_ROWS
+    content = {
+        "application/json": {"schema": _inlined(schema), "example": fields | {"features": features}},
+        "multipart/form-data": {"schema": {"type": "object", "properties": parts, "required": ["features"]}},
+    }
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def refine_body(info: ModelInfo) -> dict[str, Any]:
+    start, end = (float(f"{info.offset + row / info.rate:.12g}") for row in (0.5, _EXAMPLE_ROWS - 1.5))
+    candidate = {"id": "a", "start": start, "end": end, "label": info.classes[0]}
+    return _json_or_multipart(RefineRequest, {"candidates": [candidate], "tolerance": 0.1}, info)
+
+
+def detect_body(info: ModelInfo) -> dict[str, Any]:
+    return _json_or_multipart(DetectRequest, {"min_confidence": info.min_confidence}, info)
+
+
+def features_body() -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {"application/octet-stream": {"schema": _FILE}}}}

@@ -1,0 +1,1 @@
+"""The `plr` command, one file a subcommand. Each imports its heavy parts only when it runs."""

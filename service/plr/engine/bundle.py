@@ -1,0 +1,102 @@
+"""A model bundle on disk: `manifest.json` and the ONNX graphs that it names."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from plr.core.errors import BundleError, InputError
+from plr.core.files import replacing
+from plr.engine.manifest import FORMAT_VERSION, Graph, Manifest, ModelSpec
+from plr.schemas import parse
+
+MANIFEST = "manifest.json"
+_REPAIR = "copy the bundle again, or make a new one with plr export"
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        content = (folder / MANIFEST).read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        raise BundleError(
+            f"{folder} is not a model bundle, as it has no {MANIFEST}; give the --out folder of plr train"
+        ) from None
+    try:
+        fields = json.loads(content)
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise BundleError(
+                f"{folder} has bundle format version {version}, newer than the {FORMAT_VERSION} that this plr "
+                "reads; upgrade plr"
+            )
+        return parse(Manifest, content)
+    except ValueError as error:
+        raise BundleError(f"{folder / MANIFEST} is damaged ({error}); {_REPAIR}") from None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    graphs: dict[Graph, bytes]
+
+    @classmethod
+    def of(cls, spec: ModelSpec, graphs: dict[Graph, bytes]) -> "Bundle":
+        hashes = {graph: hashlib.sha256(content).hexdigest() for graph, content in graphs.items()}
+        return cls(Manifest(**dict(spec), format_version=FORMAT_VERSION, graphs=hashes), graphs)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Bundle":
+        manifest = read_manifest(folder)
+        graphs = {}
+        for graph, expected in manifest.graphs.items():
+            path = folder / manifest.file_name(graph)
+            if not path.is_file():
+                raise BundleError(f"the bundle is damaged: {path} is missing; {_REPAIR}")
+            graphs[graph] = path.read_bytes()
+            if hashlib.sha256(graphs[graph]).hexdigest() != expected:
+                raise BundleError(f"the bundle is damaged: {path} does not match its hash; {_REPAIR}")
+        return cls(manifest, graphs)
+
+    def write(self, folder: Path) -> None:
+        for graph, content in self.graphs.items():
+            with replacing(folder / self.manifest.file_name(graph)) as scratch:
+                scratch.write_bytes(content)
+        with replacing(folder / MANIFEST) as scratch:
+            scratch.write_text(self.manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse a place where writing a bundle would overwrite something else."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; give --out a folder for the model")
+    if (folder / MANIFEST).exists() and not any(folder.glob("encoder-*.onnx")):
+        raise InputError(f"{folder} holds a {MANIFEST} that is not a plr model's; give --out another folder")
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """Yield a temporary folder to write a bundle in. If the block succeeds, it replaces the one in `folder`.
+
+    The manifest is renamed last, so `folder` holds one whole model at every moment. Other files stay.
+    """
+    check_destination(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    outdated: set[str] = set()
+    with suppress(BundleError):
+        outdated = _graph_files(folder)
+    with TemporaryDirectory(prefix=".export-", dir=folder) as name:
+        stage = Path(name)
+        yield stage
+        current = _graph_files(stage)
+        for file in (*current, MANIFEST):
+            (stage / file).replace(folder / file)
+    for file in outdated - current:
+        (folder / file).unlink(missing_ok=True)
+
+
+def _graph_files(folder: Path) -> set[str]:
+    manifest = read_manifest(folder)
+    return {manifest.file_name(graph) for graph in manifest.graphs}

@@ -1,0 +1,101 @@
+"""The public way to run a model. HTTP and the command line go through it too."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plr.core.errors import InputError
+from plr.core.grid import TimeGrid
+from plr.engine.bundle import Bundle
+from plr.engine.onnx_network import OnnxNetwork
+from plr.engine.pipeline import Encoded, Pipeline
+from plr.schemas import DEFAULT_TOLERANCE, DetectOptions, GridFields, ModelInfo, RefineOptions, Reply, parse
+from plr.settings import Device, Settings
+
+
+class Refiner:
+    """A loaded model. Its methods may be called from several threads."""
+
+    def __init__(self, bundle: Bundle, device: Device) -> None:
+        manifest, network = bundle.manifest, OnnxNetwork(bundle, device)
+        self._manifest = manifest
+        self._pipeline = Pipeline(network, manifest)
+        self.info = ModelInfo(
+            model=manifest.digest[:12],
+            format_version=manifest.format_version,
+            detector=manifest.detector,
+            refiner=manifest.refiner,
+            classes=list(manifest.classes),
+            width=manifest.width,
+            rate=manifest.grid.rate,
+            offset=manifest.grid.offset,
+            min_confidence=manifest.decoding.min_confidence,
+            device=network.device,
+        )
+
+    @classmethod
+    def load(cls, model: str | os.PathLike[str], device: Device | None = None) -> "Refiner":
+        """Open a bundle, on `device` or else on PLR_DEVICE."""
+        settings = Settings.load() if device is None else Settings.load(device=device)
+        return cls(Bundle.read(Path(model)), settings.device)
+
+    def warm_up(self) -> None:
+        """Run every graph once, so that the first caller does not pay for their start."""
+        video = self.encode(np.zeros((32, self.info.width), np.float32))
+        self.detect(video)
+        self.refine(video, [video.extent])
+
+    def grid(self, rate: float | None = None, offset: float | None = None) -> TimeGrid:
+        """The time grid of a caller's array, refused if this model cannot take it."""
+        given = parse(GridFields, {"rate": rate, "offset": offset})
+        grid = self._manifest.grid.overridden(given.rate, given.offset)
+        self._pipeline.model_rows(1, grid)
+        return grid
+
+    def encode(self, features: ArrayLike, *, rate: float | None = None, offset: float | None = None) -> Encoded:
+        """Do the costly part once. The result replaces `features` in `refine` and `detect`."""
+        return self._pipeline.encode(features, self.grid(rate, offset))
+
+    def refine(
+        self,
+        features: ArrayLike | Encoded,
+        candidates: Iterable[Any],
+        *,
+        rate: float | None = None,
+        offset: float | None = None,
+        tolerance: float = DEFAULT_TOLERANCE,
+        max_shift: float | None = None,
+        progress: float = 0.0,
+    ) -> Reply:
+        """Tighten rough intervals: `Candidate`s, dicts of their fields, or (start, end, label) tuples."""
+        fields = {"candidates": candidates, "tolerance": tolerance, "max_shift": max_shift, "progress": progress}
+        options = parse(RefineOptions, fields)
+        segments = self._pipeline.refine(self._encoded(features, rate, offset), options)
+        return Reply(model=self.info.model, segments=segments)
+
+    def detect(
+        self,
+        features: ArrayLike | Encoded,
+        *,
+        rate: float | None = None,
+        offset: float | None = None,
+        min_confidence: float | None = None,
+        progress: float = 0.0,
+    ) -> Reply:
+        """Label a video from scratch. The most confident segment comes first."""
+        options = parse(DetectOptions, {"min_confidence": min_confidence, "progress": progress})
+        segments = self._pipeline.detect(self._encoded(features, rate, offset), options)
+        return Reply(model=self.info.model, segments=segments)
+
+    def _encoded(self, features: ArrayLike | Encoded, rate: float | None, offset: float | None) -> Encoded:
+        if not isinstance(features, Encoded):
+            return self.encode(features, rate=rate, offset=offset)
+        if features.made_by is not self._pipeline:
+            raise InputError("this video was encoded by another Refiner; encode it again with this one")
+        if rate is not None or offset is not None:
+            raise InputError("an encoded video has its time grid already; give rate and offset to encode()")
+        return features
