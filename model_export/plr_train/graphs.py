@@ -1,6 +1,6 @@
 """The model's three networks as ONNX graphs, for any batch size, length and number of candidates."""
 
-import logging
+import io
 import warnings
 from collections.abc import Sequence
 
@@ -36,20 +36,19 @@ def export_graphs(model: Model, spec: ModelSpec) -> dict[Graph, bytes]:
 
 
 def _export(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> bytes:
-    free = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    batched = [name for name in (*inputs, *outputs) if name not in ("tolerance", "jitter", "noise")]
+    graph = io.BytesIO()
+    # The tracing exporter takes about a second where the torch.export one takes most of a minute.
+    # It can freeze a length without a word, which is what the parity check is there to catch.
     with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
+        torch.onnx.export(
             module,
             tuple(inputs.values()),
+            graph,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_shapes=[free if name in ("rows", "mask", "spans", "labels") else None for name in inputs],
+            dynamic_axes={name: {0: "videos", 1: f"{name}_count"} for name in batched},
             opset_version=_OPSET,
-            verbose=False,
+            dynamo=False,
         )
-    assert program is not None
-    # The exporter's notes hold stack traces, with the paths of the machine that ran it.
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()
-    return program.model_proto.SerializeToString()
+    return graph.getvalue()

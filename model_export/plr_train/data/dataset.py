@@ -70,8 +70,7 @@ def load_dataset(
     width = max(widths, key=widths.count)
     if len(set(widths)) > 1 and len({shape[0] for shape in shapes.values()}) == 1:
         raise InputError(
-            "the feature arrays differ in width but not in length, so they look transposed; "
-            "save them as [rows, width]"
+            "the feature arrays differ in width but not in length, so they look transposed; save them as [rows, width]"
         )
     durations = {name: video.duration for name, video in labelled.items() if video.duration}
     grid = TimeGrid.at(_checked_rate(rate, {name: shapes[name][0] for name in durations}, durations), offset)
@@ -91,9 +90,7 @@ def load_dataset(
     return Dataset(videos, classes, grid, mean, std, digest.hexdigest())
 
 
-def _in_rows(
-    segments: Sequence[Segment], classes: list[str], grid: TimeGrid, rows: int
-) -> tuple[FloatArray, IntArray]:
+def _in_rows(segments: Sequence[Segment], classes: list[str], grid: TimeGrid, rows: int) -> tuple[FloatArray, IntArray]:
     labels = []
     for number, segment in enumerate(segments, 1):
         with about(f"segment {number}"):

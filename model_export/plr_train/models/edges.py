@@ -44,7 +44,7 @@ class EdgeHead(nn.Module):
         chance = logits.softmax(dim=2)
         own = chance[..., :-1]
         by_class = torch.stack([own, (own + 1e-3).log() / 4, chance[..., -1:].expand_as(own)], dim=3)
-        edges = self.row_edges(values).unflatten(2, (-1, 2))
+        edges = self.row_edges(values).reshape(*own.shape, 2)
         return RowEvidence(values, logits, torch.cat([by_class, edges], dim=3), rows)
 
     def forward(self, evidence: RowEvidence, spans: Tensor, labels: Tensor, noise: Tensor) -> Tensor:

@@ -35,8 +35,7 @@ class ConvStack(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
-            nn.Sequential(TimeConv(size, width, bias=False), nn.LayerNorm(width), nn.ReLU())
-            for size in (inputs, width)
+            nn.Sequential(TimeConv(size, width, bias=False), nn.LayerNorm(width), nn.ReLU()) for size in (inputs, width)
         )
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:

@@ -136,7 +136,7 @@ class EdgePlsr(Plsr):
         bins = to_bin((moves - jitter[..., None]) / (1 + length(jitter))[..., None])
         at = bins.expand(*curves.shape[:4], -1).flatten(0, 3)
         aligned = sample(curves.view(-1, EDGE_BINS, 1), at, torch.full_like(at[:, 0], EDGE_BINS))
-        likelihood = vote(aligned.view(*probes.shape[:3], -1), weights).unflatten(2, (2, -1))
+        likelihood = vote(aligned.view(*probes.shape[:3], -1), weights).view(*spans.shape, -1)
         posterior = (self.options.edge_trust * likelihood - (moves / sigma) ** 2 / 2).softmax(dim=3)
         mean = (posterior * moves).sum(dim=3)
         std = (posterior * (moves - mean[..., None]) ** 2).sum(dim=3).sqrt()

@@ -42,7 +42,7 @@ def sample(values: Tensor, at: Tensor, rows: Tensor, lane: Tensor | None = None)
     at = torch.minimum(at.clamp(min=0), last)
     below = at.floor()
     firsts = torch.arange(values.shape[0], device=at.device).view(each_video) * values.shape[1]
-    flat = values.flatten(0, -2)
+    flat = values.reshape(-1, values.shape[-1])
 
     def take(row: Tensor) -> Tensor:
         index = row.long() + firsts

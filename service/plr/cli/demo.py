@@ -49,7 +49,11 @@ def demo(
         print_table(
             ["label", "truth", "before", "after", "tIoU before", "tIoU after", "confidence"],
             [
-                [str(r.label), *(f"{s.start:.1f}-{s.end:.1f}" for s in (t, g, r)), *map("{:.2f}".format, (b, a, r.score))]
+                [
+                    str(r.label),
+                    *(f"{s.start:.1f}-{s.end:.1f}" for s in (t, g, r)),
+                    *map("{:.2f}".format, (b, a, r.score)),
+                ]
                 for t, g, r, b, a in zip(truth, rough, refined, before, after, strict=True)
             ],
         )

@@ -26,9 +26,7 @@ def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segmen
     return Segment(refined.start, refined.end, refined.label, refined.confidence, extra)
 
 
-def label_videos(
-    paths: dict[str, Path], width: int, label: Callable[[str, NDArray[Any]], Video], out: Path
-) -> None:
+def label_videos(paths: dict[str, Path], width: int, label: Callable[[str, NDArray[Any]], Video], out: Path) -> None:
     # What can fail quickly does so before the first video is run.
     check_format(out)
     if out.is_dir():

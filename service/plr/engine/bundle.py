@@ -45,7 +45,7 @@ class Bundle:
     @classmethod
     def of(cls, spec: ModelSpec, graphs: dict[Graph, bytes]) -> "Bundle":
         hashes = {graph: hashlib.sha256(content).hexdigest() for graph, content in graphs.items()}
-        return cls(Manifest(**dict(spec), format_version=FORMAT_VERSION, graphs=hashes), graphs)
+        return cls(Manifest.model_validate(dict(spec) | {"format_version": FORMAT_VERSION, "graphs": hashes}), graphs)
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":

@@ -37,7 +37,7 @@ def decode(
         limit=decoding.keep * stretches,
         always_keep=_ALWAYS_KEEP,
     )
-    chosen = candidates[kept]
+    chosen: FloatArray = candidates[kept]
     if decoding.vote_tiou is not None:
         chosen = vote(chosen, candidates, found, decoding.vote_tiou)
     return chosen, classes[kept], decayed

@@ -25,8 +25,8 @@ class Decoding(_Stored):
     nms_per_class: bool = True
     # Detections kept for each 2,304 rows, or part of them.
     keep: PositiveInt = 200
-    vote_tiou: float | None = Field(None, gt=0, lt=1)
-    min_confidence: float = Field(0.3, ge=0, le=1)
+    vote_tiou: float | None = Field(default=None, gt=0, lt=1)
+    min_confidence: float = Field(default=0.3, ge=0, le=1)
 
 
 class Synthesis(_Stored):

@@ -82,7 +82,7 @@ class Pipeline:
         confidence = np.sqrt(scores * refined.confidence)
         floor = decoding.min_confidence if options.min_confidence is None else options.min_confidence
         kept = np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence >= floor)]
-        refined = Refined(*(column[kept] for column in refined._replace(confidence=confidence)))
+        refined = Refined._make(column[kept] for column in refined._replace(confidence=confidence))
         return self._segments([None] * len(kept), found[kept], spans[kept], labels[kept], refined, options.progress)
 
     def _check(self, candidate: Candidate, number: int, video: Encoded) -> int:

@@ -106,6 +106,8 @@ def loads(content: str) -> Annotations:
         with about(f"line {line}"):
             if cells == header:
                 continue
+            if any("\n" in cells[index] for index in columns.values() if index < len(cells)):
+                raise InputError("a cell runs over several lines; check the quotation marks up to here")
             if any(cells[len(header) :]):
                 raise InputError(
                     f"it has {len(cells)} cells under {len(header)} columns; put quotes around a cell "

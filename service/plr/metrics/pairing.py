@@ -10,7 +10,9 @@ from plr.core.names import VideoIds
 log = logging.getLogger(__name__)
 
 
-def pair(truth: Annotations, predictions: Annotations, subset: str | None) -> tuple[Annotations, Annotations, str | None]:
+def pair(
+    truth: Annotations, predictions: Annotations, subset: str | None
+) -> tuple[Annotations, Annotations, str | None]:
     """-> the truth to score against, the predictions under the truth's ids, and the subset's name"""
     ids = VideoIds(truth)
     found: defaultdict[str, list[Segment]] = defaultdict(list)

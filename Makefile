@@ -1,0 +1,26 @@
+PYTHON ?= python3
+# cpu or gpu. The two builds of ONNX Runtime overwrite each other, so delete .venv before switching.
+RUNTIME ?= $(if $(wildcard .venv/lib/*/site-packages/onnxruntime_gpu-*),gpu,cpu)
+BIN := .venv/bin
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+demo: install
+	$(BIN)/plr demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(RUNTIME),train,dev]'
+	touch $@

@@ -1,0 +1,116 @@
+import json
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from helpers import run_plr, spans
+from plr.cli.evaluate import parse_thresholds
+from plr.formats.files import read_annotations
+
+
+@pytest.fixture
+def run(cli, demo):
+    return lambda *arguments: cli(*arguments, "--model", demo.model, "--features", demo.features)
+
+
+@pytest.mark.parametrize("name", ["out.json", "new/out.csv"])
+def test_refine_keeps_order_and_other_columns(run, refiner, video, tmp_path, name):
+    candidates = video.candidates[::-1]
+    rows = [f"test_01.mp4,{c['start']},{c['end']},{c['label']},n{i}" for i, c in enumerate(candidates)]
+    (tmp_path / "in.csv").write_text("\n".join(["video,start,end,label,note", *rows, "test_02,,,,"]))
+
+    assert run("refine", tmp_path / "in.csv", "--out", tmp_path / name, "--tolerance", 0.2).error is None
+
+    written = read_annotations(tmp_path / name)
+    segments = written["test_01.mp4"].segments
+    assert (
+        spans(segments).tolist() == spans(refiner.refine(video.features, candidates, tolerance=0.2).segments).tolist()
+    )
+    assert [s.extra["note"] for s in segments] == [f"n{i}" for i in range(len(rows))]
+    assert [float(s.extra["original_start"]) for s in segments] == [c["start"] for c in candidates]
+    assert written["test_02"].segments == []
+
+
+def test_detect_then_evaluate(run, cli, demo, tmp_path):
+    (tmp_path / "ids.txt").write_text("".join(f"test_0{i}\n" for i in range(4)))
+    found = tmp_path / "found.json"
+    run("detect", "--videos", tmp_path / "ids.txt", "--out", found, "--min-confidence", 0)
+
+    report = json.loads(cli("evaluate", demo.folder / "annotations.json", found, "--json").out)
+    table = cli("evaluate", demo.folder / "annotations.json", found).out
+
+    assert (report["subset"], report["videos"]) == ("test", 4)
+    assert report["average_map"] > 90
+    assert f"average mAP {report['average_map']:.2f}" in table
+    assert all(word in table for word in ("subset test", "stir", "0.7"))
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("nowhere,1,2,stir", "no feature file for 'nowhere'"),
+        ("test_01,2,2,stir", "video 'test_01': candidate 1: it ends at 2 s"),
+        ("test_01,900,950,stir", "wholly outside"),
+        ("test_01,1,2,\x1b[2Jboil", r"unknown label '\x1b[2Jboil'"),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_the_old_output(demo, tmp_path, row, cause):
+    (tmp_path / "in.csv").write_text(f"video,start,end,label\ntest_00,1,2,stir\n{row}")
+    (tmp_path / "out.json").write_text("earlier")
+
+    result = run_plr(
+        "refine", "in.csv", "--model", demo.model, "--features", demo.features, "--out", "out.json", cwd=tmp_path
+    )
+
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, line[:7]) == (1, "error: ")
+    assert cause in line
+    assert (tmp_path / "out.json").read_text() == "earlier"
+
+
+def test_refine_never_overwrites_its_input(run, demo):
+    assert "overwrite" in run("refine", demo.folder / "rough.json", "--out", demo.folder / "rough.json").error
+
+
+def test_a_bad_feature_file_is_named(cli, demo, tmp_path):
+    np.save(tmp_path / "sideways.npy", np.zeros((16, 50)))
+
+    error = cli("detect", "--model", demo.model, "--features", tmp_path, "--out", tmp_path / "out.json").error
+
+    assert "sideways.npy" in error
+    assert "transposed" in error
+
+
+def test_a_busy_port_and_a_bad_setting_are_named(cli, demo, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "--port" in cli("serve", "--model", demo.model, "--port", taken.getsockname()[1]).error
+    monkeypatch.setenv("PLR_DEVICE", "tpu")
+    assert "PLR_DEVICE is 'tpu'" in cli("serve", "--model", demo.model).error
+
+
+def test_the_demo_keeps_out_of_a_folder_with_other_files(cli, tmp_path):
+    (tmp_path / "annotations.json").write_text("mine")
+
+    assert "other files" in cli("demo", "--out", tmp_path).error
+    assert (tmp_path / "annotations.json").read_text() == "mine"
+
+
+def test_a_missing_extra_gives_its_install_command(tmp_path):
+    script = "import sys; sys.modules['torch'] = None; from plr.cli.main import main; main()"
+
+    result = subprocess.run([sys.executable, "-c", script, "export", "x", "--out", "y"], capture_output=True, text=True)
+
+    assert "pip install '.[train]'" in result.stderr.splitlines()[0]
+
+
+def test_threshold_ranges_include_their_end():
+    assert parse_thresholds("0.5:0.95:0.05") == [0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95]
+    assert parse_thresholds("0.5,0.75") == [0.5, 0.75]
+
+
+@pytest.mark.parametrize("text", ["0", "50", "0.7:0.3:0.1", "0.3:0.7:0", "0.3:0.7", "nan"])
+def test_bad_thresholds_are_refused(cli, text):
+    assert "--tiou" in cli("evaluate", "a.json", "b.json", "--tiou", text).error

@@ -1,0 +1,67 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from plr.core.segments import soft_nms, tiou, vote
+from plr.core.weights import awl_weight
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "expected"),
+    [((0, 4), (2, 6), 1 / 3), ((0, 4), (0, 4), 1), ((0, 1), (1, 2), 0), ((0, 8), (2, 4), 0.25), ((1, 1), (1, 1), 0)],
+)
+def test_tiou(a, b, expected):
+    assert tiou(np.array(a, float), np.array(b, float)) == pytest.approx(expected)
+
+
+def test_soft_nms_decays_overlaps_of_the_same_group_only():
+    spans = np.array([[0.0, 4], [2, 6], [0, 4]])
+
+    kept, scores = soft_nms(spans, np.array([0.9, 0.8, 0.7]), np.array([0, 0, 1]), sigma=0.5, min_score=0.01, limit=9)
+
+    assert kept.tolist() == [0, 2, 1]
+    assert scores == pytest.approx([0.9, 0.7, 0.8 * math.exp(-(1 / 9) / 0.5)])
+
+
+@given(st.integers(0, 10_000), st.integers(0, 40), st.integers(1, 50))
+def test_soft_nms_equals_the_definition(seed, count, limit):
+    rng = np.random.default_rng(seed)
+    spans = np.sort(rng.uniform(-10, 50, (count, 2)))
+    scores, groups = rng.random(count), rng.integers(3, size=count)
+    left, expected = dict(enumerate(scores)), []
+    while left and len(expected) < limit and max(left.values()) >= 0.05:
+        best = max(left, key=left.get)
+        expected.append((best, left.pop(best)))
+        for other in left:
+            if groups[other] == groups[best]:
+                left[other] *= math.exp(-(tiou(spans[best], spans[other]) ** 2) / 0.5)
+
+    kept, decayed = soft_nms(spans, scores, groups, sigma=0.5, min_score=0.05, limit=limit)
+
+    assert kept.tolist() == [index for index, _ in expected]
+    assert decayed == pytest.approx([score for _, score in expected])
+
+
+def test_the_limit_never_drops_a_good_detection():
+    spans = np.arange(8.0).reshape(4, 2)
+    scores = np.array([0.9, 0.8, 0.7, 0.05])
+
+    kept, _ = soft_nms(spans, scores, np.zeros(4, int), sigma=0.5, min_score=0.01, limit=1, always_keep=0.1)
+
+    assert kept.tolist() == [0, 1, 2]
+
+
+def test_voting_averages_near_copies_by_score_and_overlap():
+    spans = np.array([[0.0, 10], [0, 8], [30, 40]])
+
+    voted = vote(spans[:1], spans, np.array([0.4, 0.5, 1]), min_tiou=0.7)
+
+    assert voted[0] == pytest.approx([0, 9])
+
+
+@pytest.mark.parametrize(("progress", "expected"), [(0, math.exp(-0.5)), (0.5, 1), (1, math.exp(0.5))])
+def test_doubtful_labels_gain_weight_as_training_goes_on(progress, expected):
+    assert awl_weight(np.array([0, 0.5]), progress) == pytest.approx([1, expected])

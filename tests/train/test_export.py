@@ -1,0 +1,97 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from helpers import TINY
+from plr.core.errors import SetupError
+from plr.engine.bundle import Bundle
+from plr.engine.onnx_network import OnnxNetwork
+from plr.engine.pipeline import Pipeline, fixed_draws
+from plr.engine.runtime import open_sessions
+from plr.formats.features import FeatureFolder
+from plr.formats.files import read_annotations
+from plr.schemas import DetectOptions, RefineOptions
+from plr_train.data.dataset import load_dataset
+from plr_train.graphs import export_graphs
+from plr_train.models.model import Model, TorchNetwork
+from plr_train.options import Options
+from plr_train.parity import check_parity
+from plr_train.training.spec import model_spec
+
+
+@pytest.fixture(scope="module", params=[("small", "edges"), ("activitynet", "paper")], ids="-".join)
+def exported(request, demo):
+    options = Options.preset(request.param[0], refiner=request.param[1], **TINY)
+    dataset = load_dataset(read_annotations(demo.folder / "annotations.json"), FeatureFolder(demo.features))
+    spec = model_spec(dataset, options)
+    torch.manual_seed(0)
+    model = Model(spec.width, len(spec.classes), options).eval().requires_grad_(False)
+    # Residual scales and output layers start near zero, which would hide a fault behind them.
+    for name, weights in model.named_parameters():
+        # Large random offsets, applied three times over, would make the paper's form chaotic.
+        weights += (0.005 if "offsets" in name else 0.15) * torch.randn_like(weights)
+    bundle = Bundle.of(spec, export_graphs(model, spec))
+    return SimpleNamespace(
+        model=model, spec=spec, bundle=bundle, torch=TorchNetwork(model), onnx=OnnxNetwork(bundle, "cpu")
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 31, 33, 577, 2305, 14_000])
+def test_the_bundle_matches_torch(exported, rows):
+    assert check_parity(exported.torch, exported.onnx, exported.spec, 0, 1, [rows], [1, 500]) < 5e-4
+
+
+def test_both_runtimes_make_the_same_labels(exported, video):
+    results = []
+    for network in (exported.torch, exported.onnx):
+        pipeline = Pipeline(network, exported.spec)
+        encoded = pipeline.encode(video.features, exported.spec.grid)
+        assert pipeline.refine(encoded, RefineOptions(candidates=[])) == []
+        found = pipeline.detect(encoded, DetectOptions(min_confidence=0))[:5]
+        results.append([value for s in found for value in (s.start, s.end, s.confidence)])
+
+    assert len(results[0]) == 15
+    assert results[0] == pytest.approx(results[1], abs=1e-3)
+
+
+def test_a_wrong_graph_is_caught(exported):
+    other = TorchNetwork(Model(exported.spec.width, len(exported.spec.classes), exported.model.detector.options).eval())
+
+    with pytest.raises(SetupError, match="do not match torch"):
+        check_parity(other, exported.onnx, exported.spec, 0, 1)
+
+
+@pytest.mark.parametrize("runtime", ["torch", "onnx"])
+@pytest.mark.parametrize("rows", [1, 33, 64, 101])
+def test_a_video_gives_the_same_result_alone_and_in_a_padded_batch(exported, runtime, rows):
+    sessions = dict(
+        zip(exported.bundle.graphs, open_sessions(list(exported.bundle.graphs.values()), "cpu")[0], strict=True)
+    )
+
+    def run(name, *inputs):
+        if runtime == "onnx":
+            return sessions[name].run(
+                None, {i.name: x for i, x in zip(sessions[name].get_inputs(), inputs, strict=True)}
+            )
+        outputs = getattr(exported.model, name)(*map(torch.from_numpy, inputs))
+        return [outputs.numpy()] if name == "encoder" else [output.numpy() for output in outputs]
+
+    def first_video(features, mask):
+        (latent,) = run("encoder", features, mask)
+        spans, scores = run("detector", latent, mask)
+        asked = np.tile(np.array([[-0.5, rows - 0.5], [rows / 2, rows + 3]], np.float32), (len(mask), 1, 1))
+        shared = np.array([0.2], np.float32), *fixed_draws(exported.spec.synthesis)
+        refined = run("refiner", latent, mask, asked, np.tile([1, -1], (len(mask), 1)), *shared)
+        real = scores[0].max(axis=1) > 0
+        return [latent[0, :rows], spans[0, real], scores[0, real], *(output[0] for output in refined)]
+
+    features = np.random.default_rng(0).standard_normal((2, 150, 16), np.float32)
+    mask = np.ones((2, 150, 1), np.float32)
+    mask[0, rows:] = 0
+
+    for alone, padded in zip(
+        first_video(features[:1, :rows], mask[:1, :rows]), first_video(features, mask), strict=True
+    ):
+        np.testing.assert_allclose(alone, padded, rtol=1e-3, atol=1e-3)

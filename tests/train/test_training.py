@@ -1,0 +1,179 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import plr
+from helpers import TINY
+from plr.core.annotations import Segment, Video
+from plr.core.errors import BundleError
+from plr.formats.features import FeatureFolder
+from plr.formats.files import read_annotations
+from plr_train.data.augment import corrupt, draw_view
+from plr_train.data.dataset import LabelledVideo, load_dataset
+from plr_train.options import Options
+from plr_train.training.loop import train_run
+from plr_train.training.schedule import Schedule
+from plr_train.training.trainer import Trainer
+
+QUICK = [word for name, value in (TINY | {"steps": 3}).items() for word in ("--set", f"{name}={value}")]
+
+
+@pytest.fixture(scope="module")
+def dataset(demo):
+    return load_dataset(read_annotations(demo.folder / "annotations.json"), FeatureFolder(demo.features))
+
+
+def quiet(*_):
+    pass
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(dataset, tmp_path, monkeypatch):
+    options = Options(**TINY, steps=12)
+    whole = train_run(dataset, options, tmp_path / "whole", "cpu", quiet).load()
+    monkeypatch.setattr("plr_train.training.loop._CHECKPOINT_SECONDS", 0)
+
+    def stop(done, *_):
+        if done == 7:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_run(dataset, options, tmp_path / "parts", "cpu", stop)
+    seen = []
+    resumed = train_run(dataset, options, tmp_path / "parts", "cpu", lambda done, *_: seen.append(done)).load()
+
+    assert 1 < seen[0] <= 8
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_another_seed_is_another_run(dataset, tmp_path):
+    first, second = (train_run(dataset, Options(**TINY, steps=1, seed=seed), tmp_path, "cpu", quiet) for seed in (0, 1))
+
+    assert first.folder != second.folder
+    assert not torch.equal(*(run.load()["average.detector.class_out.conv.weight"] for run in (first, second)))
+
+
+def test_a_damaged_checkpoint_is_refused(dataset, tmp_path):
+    run = train_run(dataset, Options(**TINY, steps=1), tmp_path, "cpu", quiet)
+    path = run.folder / "checkpoint.safetensors"
+    content = path.read_bytes()
+
+    for damaged in (content[:-9], content[:-9] + b"scrambled"):
+        path.write_bytes(damaged)
+        with pytest.raises(BundleError, match="damaged"):
+            run.load()
+
+
+def test_the_papers_refiner_learns_to_tighten_rough_labels(dataset, video):
+    from helpers import spans
+    from plr.core.segments import tiou
+    from plr.engine.pipeline import Pipeline
+    from plr.schemas import RefineOptions
+    from plr_train.models.model import TorchNetwork
+    from plr_train.training.spec import model_spec
+
+    options = Options(**TINY, steps=200, refiner="paper", learning_rate=5e-3, windows=(9, 9))
+    trainer = Trainer(dataset, options, torch.device("cpu"))
+    for _ in range(200):
+        trainer.advance()
+    pipeline = Pipeline(TorchNetwork(trainer.average), model_spec(dataset, options))
+
+    refined = pipeline.refine(pipeline.encode(video.features, dataset.grid), RefineOptions(candidates=video.candidates))
+
+    truth = spans(video.truth)
+    assert tiou(spans(refined), truth).mean() > tiou(spans(s.original for s in refined), truth).mean() + 0.03
+
+
+def test_videos_without_segments_one_row_and_one_class_train(tmp_path):
+    for name, rows in (("empty", 30), ("tiny", 1)):
+        np.save(tmp_path / name, np.ones((rows, 3)))
+    dataset = load_dataset({"empty": Video([]), "tiny": Video([Segment(0, 1, "a")])}, FeatureFolder(tmp_path), 1)
+    trainer = Trainer(dataset, Options(**TINY, batch_size=1), torch.device("cpu"))
+
+    assert np.isfinite([trainer.advance() for _ in range(4)]).all()
+
+
+def test_hidden_labels_and_other_subsets_cannot_change_the_model(cli, demo, tmp_path):
+    (tmp_path / "ids.txt").write_text("train_00\ntrain_01\n")
+    document = json.loads((demo.folder / "annotations.json").read_text())
+    features = shutil.copytree(demo.features, tmp_path / "features")
+    for name, entry in document["database"].items():
+        if name not in ("train_00", "train_01"):
+            entry["annotations"] = [{"segment": [0, 1], "label": "leak"}]
+            (features / f"{name}.npy").write_text("never opened")
+    (tmp_path / "scrambled.json").write_text(json.dumps(document))
+    common = ["--labelled", tmp_path / "ids.txt", "--method", "supervised", *QUICK]
+
+    cli("train", demo.folder / "annotations.json", "--features", demo.features, "--out", tmp_path / "a", *common)
+    cli("train", tmp_path / "scrambled.json", "--features", features, "--out", tmp_path / "b", *common)
+    cli("export", tmp_path / "b", "--out", tmp_path / "c")
+
+    a, b, c = (plr.Refiner.load(tmp_path / name).info for name in "abc")
+    assert a == b == c
+    assert (a.rate, a.offset) == (4, 0.125)
+
+
+@pytest.mark.parametrize(
+    ("rows", "arguments", "cause"),
+    [
+        ("train_00,1,5,a", [], "give --rate"),
+        ("train_00,1,5,a\nabsent,1,5,a", ["--rate", 4], "no feature file for 'absent'"),
+        ("train_00,1,5,", ["--rate", 4], "no label"),
+        ("train_00,5,5,a", ["--rate", 4], "video 'train_00': segment 1: it ends at 5 s"),
+        ("train_00,500,600,a", ["--rate", 4], "wholly outside"),
+        ("train_00,,,", ["--rate", 4], "no labelled segments"),
+        ("train_00,1,5,a", ["--preset", "huge"], "no preset 'huge'"),
+        ("train_00,1,5,a", ["--set", "stpes=5"], "stpes: there is no such field"),
+    ],
+)
+def test_bad_training_input_is_named_before_any_work(cli, demo, tmp_path, rows, arguments, cause):
+    (tmp_path / "labels.csv").write_text(f"video,start,end,label\n{rows}")
+
+    error = cli(
+        "train", tmp_path / "labels.csv", "--features", demo.features, "--out", tmp_path / "model", *arguments
+    ).error
+
+    assert cause in error
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_rate_that_contradicts_the_durations_is_refused(cli, demo, tmp_path):
+    error = cli(
+        "train", demo.folder / "annotations.json", "--features", demo.features, "--out", tmp_path, "--rate", 2
+    ).error
+
+    assert "imply about 4 rows a second" in error
+
+
+@given(st.integers(0, 10_000), st.sampled_from(["small", "activitynet"]))
+def test_labels_follow_the_features_through_crop_and_scaling(tmp_path_factory, seed, preset):
+    path = tmp_path_factory.getbasetemp() / "clock.npy"
+    np.save(path, np.arange(300.0)[:, None])
+    video = LabelledVideo("clock", path, 300, np.array([[100.0, 140.0]]), np.array([0]))
+
+    view = draw_view(video, Options.preset(preset, crop_rows=192), np.random.default_rng(seed))
+
+    clock = view.features[:, 0]
+    expected = np.clip([100, 140], clock[0], clock[-1])
+    assert np.interp(view.spans[0], np.arange(len(clock)), clock) == pytest.approx(expected, abs=0.3)
+
+
+def test_a_tenth_of_the_rows_is_masked():
+    torch.manual_seed(0)
+
+    blank = (corrupt(torch.ones(1, 10_000, 4), Options.preset("thumos14")) == 0).all(dim=2)
+
+    assert blank.float().mean().item() == pytest.approx(0.1, abs=0.01)
+
+
+def test_the_schedule_by_hand(dataset):
+    schedule = Schedule.plan(dataset, Options.preset("thumos14"))  # 20 videos, 40 epochs, batches of 2
+
+    assert schedule.steps == 400
+    assert sorted(index for step in range(10, 20) for index in schedule.batch(step)) == list(range(20))
+    assert [schedule.learning_rate(step) for step in (0, 99, 250, 400)] == pytest.approx([1e-6, 1e-4, 5e-5, 0])
+    assert [schedule.ema_decay(step) for step in (0, 90, 10**5)] == pytest.approx([0.1, 0.91, 0.999])
