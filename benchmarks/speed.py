@@ -21,7 +21,8 @@ from plr.engine.bundle import Bundle
 from plr.settings import Settings
 from plr_train.data.dataset import Dataset
 from plr_train.graphs import export_graphs
-from plr_train.models.model import Model
+from plr_train.models.edges import EdgeModel
+from plr_train.models.model import Learner, Model
 from plr_train.options import Options
 from plr_train.training.spec import model_spec
 
@@ -32,7 +33,7 @@ def ours():
     options = Options.preset("thumos14")
     classes = [f"class {index}" for index in range(CLASSES)]
     spec = model_spec(Dataset([], classes, TimeGrid(7.5, 8 / 30), np.zeros(WIDTH), np.ones(WIDTH), ""), options)
-    graphs = export_graphs(Model(WIDTH, CLASSES, options).eval(), spec)
+    graphs = export_graphs(Model(Learner(WIDTH, CLASSES, options), EdgeModel(WIDTH, CLASSES, 4)), spec)
     return Refiner(Bundle.of(spec, graphs), Settings.load().device)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 PLR = [sys.executable, "-m", "plr"]
-TINY = {"width": 16, "heads": 2, "crop_rows": 128}
+TINY = {"width": 16, "heads": 2, "crop_rows": 128, "calibration_folds": 1}
 
 
 def run_plr(*arguments, env=None, cwd=None):

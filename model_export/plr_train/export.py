@@ -7,7 +7,8 @@ from plr.core.errors import BundleError
 from plr.engine.bundle import Bundle, staging
 from plr.engine.onnx_network import OnnxNetwork
 from plr_train.graphs import export_graphs
-from plr_train.models.model import Model, TorchNetwork
+from plr_train.models.edges import EdgeModel
+from plr_train.models.model import Learner, Model, TorchNetwork
 from plr_train.parity import check_parity
 from plr_train.training.run import Run
 from plr_train.training.trainer import part_of
@@ -15,26 +16,28 @@ from plr_train.training.trainer import part_of
 log = logging.getLogger(__name__)
 
 
-def load_model(run: Run) -> Model:
-    """The moving average of a run's weights, on the CPU and ready to infer."""
-    if (state := run.load()) is None:
-        raise BundleError(f"{run.folder} has no checkpoint yet; run its plr train command again")
-    if (step := int(state["step"])) < run.record.steps:
-        log.warning("This run stopped at step %d of %d; its plr train command resumes it.", step, run.record.steps)
-    model = Model(run.record.spec.width, len(run.record.spec.classes), run.record.options)
+def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
+    """A finished run's networks, on the CPU. The detector's weights are their moving average."""
+    record = run.record
+    sizes = record.spec.width, len(record.spec.classes)
+    learner = Learner(*sizes, record.options)
+    edges = None if record.options.method == "paper" else EdgeModel(*sizes, record.folds)
     try:
-        model.load_state_dict(part_of(state, "average"))
+        learner.load_state_dict(part_of(run.load("detector") or {}, "average"))
+        if edges:
+            edges.load_state_dict(run.load("edges") or {})
     except RuntimeError:
-        raise BundleError(f"the checkpoint in {run.folder} does not fit its run.json; train again") from None
-    return model.eval().requires_grad_(False)
+        raise BundleError(f"the checkpoints in {run.folder} do not fit its run.json; train again") from None
+    return learner, edges
 
 
 def export_run(run: Run, out: Path) -> None:
-    model, spec = load_model(run), run.record.spec
-    log.info("Exporting to ONNX.")
+    spec = run.result()
+    learner, edges = load_parts(run)
+    model = Model(learner, edges)
     with staging(out) as stage:
         Bundle.of(spec, export_graphs(model, spec)).write(stage)
         exported = OnnxNetwork(Bundle.read(stage), "cpu")
-        moments = model.encoder.mean.numpy(), model.encoder.std.numpy()
+        moments = learner.encoder.mean.numpy(), learner.encoder.std.numpy()
         difference = check_parity(TorchNetwork(model), exported, spec, *moments)
-    log.info("Wrote the model to %s; it matches torch to %.0e.", out, difference)
+    log.info("Wrote the model to %s; its ONNX graphs match torch to %.0e.", out, difference)

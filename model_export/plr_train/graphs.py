@@ -11,19 +11,20 @@ from plr.engine.manifest import Graph, ModelSpec
 from plr.engine.network import Query, Refined
 from plr.engine.pipeline import fixed_draws
 from plr_train.models.model import Model
+from plr_train.winograd import with_winograd
 
 _OPSET = 20
-# Traced at sizes that are distinct and, on every pyramid level, more than one block long, so that the
-# exporter takes none of them for a constant.
-_VIDEOS, _ROWS, _CANDIDATES = 2, 1499, 7
+# Traced at sizes that the parity check does not use.
+_VIDEOS, _ROWS, _CANDIDATES = 2, 71, 7
 
 
 def export_graphs(model: Model, spec: ModelSpec) -> dict[Graph, bytes]:
     features, mask = torch.zeros(_VIDEOS, _ROWS, spec.width), torch.ones(_VIDEOS, _ROWS, 1)
-    latent = torch.zeros(_VIDEOS, _ROWS, model.encoder.latent_width)
+    latent = torch.zeros(_VIDEOS, _ROWS, model.encoder(features[:, :1], mask[:, :1]).shape[2])
     query = Query(
         torch.tensor([0.0, 9.0]).repeat(_VIDEOS, _CANDIDATES, 1).numpy(),
         torch.zeros(_VIDEOS, _CANDIDATES, dtype=torch.int64).numpy(),
+        torch.ones(1).numpy(),
         torch.ones(1).numpy(),
         *fixed_draws(spec.synthesis),
     )
@@ -36,13 +37,13 @@ def export_graphs(model: Model, spec: ModelSpec) -> dict[Graph, bytes]:
 
 
 def _export(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> bytes:
-    batched = [name for name in (*inputs, *outputs) if name not in ("tolerance", "jitter", "noise")]
+    batched = [name for name in (*inputs, *outputs) if name not in ("tolerance", "trust", "jitter", "noise")]
     graph = io.BytesIO()
     # The tracing exporter takes about a second where the torch.export one takes most of a minute.
     # It can freeze a length without a word, which is what the parity check is there to catch.
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            module,
+            with_winograd(module).eval(),
             tuple(inputs.values()),
             graph,  # type: ignore[arg-type]
             input_names=list(inputs),

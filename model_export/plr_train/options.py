@@ -16,12 +16,12 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    method: Literal["supervised"] = "supervised"
+    # `paper` has the paper's refiner in place of the edge model.
+    method: Literal["supervised", "paper"] = "supervised"
     detector: Literal["actionformer"] = "actionformer"
-    refiner: Literal["edges", "paper"] = "edges"
     seed: int = Field(0, ge=0, lt=2**32)
 
-    width: PositiveInt = 96
+    width: PositiveInt = 64
     heads: PositiveInt = 4
     # One attention window for each pyramid level, in that level's rows.
     windows: tuple[PositiveInt, ...] = Field((19,) * 6, min_length=1)
@@ -34,26 +34,28 @@ class Options(BaseModel):
     votes: PositiveInt = 4
     vote_jitter: Share = 0.05
     vote_noise: Share = 0.01
-    # Scales the edge log-likelihood, which is overconfident on videos that the model has not seen.
-    edge_trust: float = Field(0.5, ge=0)
+    # For each row network. None: half the detector's steps, up to 600.
+    edge_steps: PositiveInt | None = None
+    # At most this many more detectors are trained, each without one fold, to calibrate confidence.
+    calibration_folds: int = Field(2, ge=0, le=4)
 
     # `steps` wins over `epochs`; `step_range` bounds the number that `epochs` gives.
     epochs: PositiveInt = 100
     steps: PositiveInt | None = None
-    step_range: tuple[PositiveInt, PositiveInt] | None = (800, 1500)
+    step_range: tuple[PositiveInt, PositiveInt] | None = (600, 1200)
     warmup_share: Share = 0.1
     # None: as many videos as make about two crops' worth of rows.
     batch_size: PositiveInt | None = None
-    learning_rate: PositiveFloat = 1e-3
+    learning_rate: PositiveFloat = 3e-3
     weight_decay: Share = 0.05
     ema: Share = 0.99
     initial_positives: PositiveFloat = 100.0
     regression_weight: PositiveFloat = 1.0
     label_smoothing: Share = 0.0
 
-    crop_rows: PositiveInt = 1024
+    crop_rows: PositiveInt = 640
     # Standard deviation of the log of the time scale.
-    time_scaling: Share = 0.15
+    time_scaling: Share = 0.25
     time_mask: Share = 0.1
     channel_dropout: Share = 0.2
     feature_noise: float = Field(0.1, ge=0)
@@ -74,7 +76,7 @@ class Options(BaseModel):
 
 
 # Sizes are ActionFormer's; schedules and augmentation are the PLR paper's.
-_PAPER = {"step_range": None, "ema": 0.999, "channel_dropout": 0.0, "feature_noise": 0.0}
+_PAPER = {"step_range": None, "ema": 0.999, "time_scaling": 0.15, "channel_dropout": 0.0, "feature_noise": 0.0}
 PRESETS: dict[str, dict[str, Any]] = {
     "small": {},
     "thumos14": {

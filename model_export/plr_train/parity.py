@@ -26,6 +26,7 @@ def check_parity(
 ) -> float:
     """Compare all outputs on random features of this mean and spread -> the largest relative difference"""
     rng = np.random.default_rng(0)
+    tolerance, trust = np.array([[0.1], [1.0]], np.float32)
     worst = 0.0
     for rows in lengths:
         features = (mean + std * rng.standard_normal((rows, spec.width))).astype(np.float32)
@@ -36,7 +37,7 @@ def check_parity(
             starts = rng.uniform(-0.5, rows - 1, count)
             spans = np.stack([starts, starts + rng.uniform(0.5, min(rows, 200), count)], axis=1)
             labels = rng.integers(-1, len(spec.classes), count)
-            query = Query(spans.astype(np.float32), labels, np.array([0.1], np.float32), *fixed_draws(spec.synthesis))
+            query = Query(spans.astype(np.float32), labels, tolerance, trust, *fixed_draws(spec.synthesis))
             ours, theirs = reference.refine(latent, query), exported.refine(latent, query)
             # Rounding may break a near tie between two classes either way, and the rest follows the class.
             same = ours.predicted == theirs.predicted

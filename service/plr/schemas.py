@@ -113,7 +113,7 @@ class RefinedSegment(BaseModel):
     end: float
     label: str
     predicted_label: str = Field(description="The class that the model finds likeliest.")
-    confidence: float = Field(description="0 to 1: how likely class and extent (tIoU of 0.5 or more) are right.")
+    confidence: float = Field(description="The chance that the class is right and the tIoU is 0.5 or more.")
     mie: float = Field(description="Mean entropy of the votes over the classes and the background, 0 to 1.")
     weight: float = Field(description="exp((2 * progress - 1) * mie), a loss multiplier.")
     start_std: float
@@ -134,17 +134,46 @@ class StoredFeatures(BaseModel):
     offset: float
 
 
+class Change(BaseModel):
+    tiou_before: float
+    tiou_after: float
+    better: float = Field(description="Share of the segments whose tIoU rose by more than 0.01.")
+    worse: float = Field(description="Share of the segments whose tIoU fell by more than 0.01.")
+
+
+class EdgeReport(Change):
+    error: float = Field(description="Gaussian error put on each edge, as a share of the length.")
+
+
+class ConfidenceReport(BaseModel):
+    videos: int
+    calibration_error: float = Field(description="Expected calibration error on the detector's output.")
+    auroc: float | None = Field(description="How well confidence tells right candidates from wrong ones.")
+    detection_f1: float = Field(description="F1 of the detections at the best threshold.")
+
+
+class Report(BaseModel):
+    """What training measured on labelled videos, with networks that had not trained on them."""
+
+    videos: int
+    segments: int
+    moves_edges: bool = Field(description="False if the evidence proved worthless, so refining moves nothing.")
+    edges: list[EdgeReport]
+    confidence: ConfidenceReport | None = Field(description="Null if there was nothing to calibrate it on.")
+
+
 class ModelInfo(BaseModel):
     model: str
     format_version: int
     detector: str
-    refiner: str
+    method: str
     classes: list[str]
     width: int
     rate: float
     offset: float
     min_confidence: float
     device: str
+    report: Report | None
 
 
 class Problem(BaseModel):

@@ -2,6 +2,7 @@ import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -123,3 +124,35 @@ print(seen[0], "torch" in sys.modules)
     result = subprocess.run([sys.executable, "-c", script, demo.model], capture_output=True, text=True)
 
     assert result.stdout.split() == ["1", "False"], result.stderr
+
+
+def test_touching_edges_still_touch(refiner, video):
+    cuts = np.arange(2, 70, 6.1).tolist()
+
+    refined = spans(refiner.refine(video.features, list(pairwise(cuts)), tolerance=0.3).segments)
+
+    assert refined[1:, 0].tolist() == refined[:-1, 1].tolist() != cuts[1:-1]
+
+
+def test_a_result_does_not_depend_on_candidates_that_it_does_not_meet(refiner, video):
+    apart = video.candidates[::3]
+
+    together = refiner.refine(video.features, apart[::-1]).segments[::-1]
+
+    for candidate, segment in zip(apart, together, strict=True):
+        (alone,) = refiner.refine(video.features, [candidate]).segments
+        fields = ("start", "end", "confidence", "mie", "start_std")
+        assert [getattr(alone, f) for f in fields] == pytest.approx([getattr(segment, f) for f in fields], abs=1e-4)
+
+
+def test_confidence_is_in_the_segment_that_comes_back(refiner, video):
+    true = video.truth[2]
+    rough = [(true.start + 0.35 * (true.end - true.start), true.end + 0.5 * (true.end - true.start), true.label)]
+
+    free, capped, still = (
+        refiner.refine(video.features, rough, **options).segments[0]
+        for options in ({"tolerance": 0.4}, {"tolerance": 0.4, "max_shift": 0}, {"tolerance": 0})
+    )
+
+    assert capped.confidence == pytest.approx(still.confidence)
+    assert capped.confidence < free.confidence

@@ -15,23 +15,45 @@ from plr.formats.files import read_annotations
 from plr.schemas import DetectOptions, RefineOptions
 from plr_train.data.dataset import load_dataset
 from plr_train.graphs import export_graphs
-from plr_train.models.model import Model, TorchNetwork
+from plr_train.models.edges import EdgeModel
+from plr_train.models.layers import ConvStack
+from plr_train.models.model import Learner, Model, TorchNetwork
 from plr_train.options import Options
 from plr_train.parity import check_parity
 from plr_train.training.spec import model_spec
+from plr_train.winograd import with_winograd
 
 
-@pytest.fixture(scope="module", params=[("small", "edges"), ("activitynet", "paper")], ids="-".join)
+def random_model(spec, options):
+    sizes = spec.width, len(spec.classes)
+    model = Model(Learner(*sizes, options), None if options.method == "paper" else EdgeModel(*sizes, members=2))
+    # Residual scales and some output layers start near zero, which would hide a fault behind them.
+    for name, weights in model.requires_grad_(False).named_parameters():
+        if "region" not in name:
+            weights += 0.4 / options.width**0.5 * torch.randn_like(weights)
+    return model
+
+
+@pytest.mark.parametrize("rows", [1, 4, 7, 66])
+def test_winograds_convolution_equals_the_plain_one(rows):
+    torch.manual_seed(0)
+    plain, x, mask = ConvStack(300, 256), torch.randn(2, rows, 300), torch.ones(2, rows, 1)
+
+    fast = with_winograd(plain)
+
+    assert not any(isinstance(layer, torch.nn.Conv2d) for layer in fast.modules())
+    torch.testing.assert_close(fast(x, mask), plain(x, mask), atol=1e-4, rtol=0)
+
+
+@pytest.fixture(scope="module", params=[("small", "supervised"), ("activitynet", "paper")], ids="-".join)
 def exported(request, demo):
-    options = Options.preset(request.param[0], refiner=request.param[1], **TINY)
+    # The second model keeps its real width, at which export rewrites the convolutions.
+    sizes = TINY if request.param[0] == "small" else {}
+    options = Options.preset(request.param[0], method=request.param[1], **sizes)
     dataset = load_dataset(read_annotations(demo.folder / "annotations.json"), FeatureFolder(demo.features))
     spec = model_spec(dataset, options)
     torch.manual_seed(0)
-    model = Model(spec.width, len(spec.classes), options).eval().requires_grad_(False)
-    # Residual scales and output layers start near zero, which would hide a fault behind them.
-    for name, weights in model.named_parameters():
-        # Large random offsets, applied three times over, would make the paper's form chaotic.
-        weights += (0.005 if "offsets" in name else 0.15) * torch.randn_like(weights)
+    model = random_model(spec, options)
     bundle = Bundle.of(spec, export_graphs(model, spec))
     return SimpleNamespace(
         model=model, spec=spec, bundle=bundle, torch=TorchNetwork(model), onnx=OnnxNetwork(bundle, "cpu")
@@ -57,7 +79,7 @@ def test_both_runtimes_make_the_same_labels(exported, video):
 
 
 def test_a_wrong_graph_is_caught(exported):
-    other = TorchNetwork(Model(exported.spec.width, len(exported.spec.classes), exported.model.detector.options).eval())
+    other = TorchNetwork(random_model(exported.spec, exported.model.detector.options))
 
     with pytest.raises(SetupError, match="do not match torch"):
         check_parity(other, exported.onnx, exported.spec, 0, 1)
@@ -82,7 +104,7 @@ def test_a_video_gives_the_same_result_alone_and_in_a_padded_batch(exported, run
         (latent,) = run("encoder", features, mask)
         spans, scores = run("detector", latent, mask)
         asked = np.tile(np.array([[-0.5, rows - 0.5], [rows / 2, rows + 3]], np.float32), (len(mask), 1, 1))
-        shared = np.array([0.2], np.float32), *fixed_draws(exported.spec.synthesis)
+        shared = *np.array([[0.2], [1]], np.float32), *fixed_draws(exported.spec.synthesis)
         refined = run("refiner", latent, mask, asked, np.tile([1, -1], (len(mask), 1)), *shared)
         real = scores[0].max(axis=1) > 0
         return [latent[0, :rows], spans[0, real], scores[0, real], *(output[0] for output in refined)]

@@ -6,7 +6,9 @@ import torch
 from helpers import TINY
 from plr_train.models.actionformer import ActionFormer, assign_targets, focal_loss
 from plr_train.models.layers import LocalAttention
+from plr_train.models.model import Learner
 from plr_train.models.plsr import mean_entropy, vote
+from plr_train.models.posterior import locate
 from plr_train.models.spans import Truth, diou_loss, sample
 from plr_train.options import Options
 
@@ -79,10 +81,26 @@ def test_mie_runs_from_certain_to_uniform_even_with_one_class():
 
 
 def test_the_thumos14_preset_has_actionformers_size():
-    from plr_train.models.model import Model
-
-    model = Model(2048, 20, Options.preset("thumos14"))
+    model = Learner(2048, 20, Options.preset("thumos14"))
 
     assert sum(p.numel() for part in (model.encoder, model.detector) for p in part.parameters()) == pytest.approx(
         29.25e6, rel=0.01
     )
+
+
+def located(likelihood, tolerance=0.1):
+    return locate(likelihood.expand(1, 2, -1), torch.zeros(1), torch.tensor([100.0]), torch.tensor([tolerance]))
+
+
+def test_without_evidence_an_edge_stays_and_is_as_doubtful_as_the_caller_said():
+    move, std = located(torch.zeros(41))
+
+    assert move.abs().max() < 0.005
+    assert std[0].tolist() == pytest.approx([0.09, 0.09], abs=0.015)
+
+
+def test_an_edge_follows_strong_evidence_but_not_weak_evidence():
+    peak = -((torch.arange(41.0) - 25) ** 2)  # 0.15 lengths late
+
+    assert located(5 * peak)[0][0].tolist() == pytest.approx([0.15, 0.15], abs=0.01)
+    assert located(0.01 * peak)[0].abs().max() < 0.02

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from plr_train.data.augment import corrupt, draw_view
 from plr_train.data.dataset import LabelledVideo, load_dataset
 from plr_train.options import Options
 from plr_train.training.loop import train_run
+from plr_train.training.run import Run
 from plr_train.training.schedule import Schedule
 from plr_train.training.trainer import Trainer
 
@@ -25,67 +27,71 @@ QUICK = [word for name, value in (TINY | {"steps": 3}).items() for word in ("--s
 
 @pytest.fixture(scope="module")
 def dataset(demo):
-    return load_dataset(read_annotations(demo.folder / "annotations.json"), FeatureFolder(demo.features))
+    videos = list(read_annotations(demo.folder / "annotations.json").items())
+    return load_dataset(dict(videos[:2]), FeatureFolder(demo.features))
+
+
+@pytest.fixture(scope="module")
+def whole_run(dataset, tmp_path_factory):
+    return train_run(dataset, Options(**TINY, steps=6), tmp_path_factory.mktemp("runs"), "cpu", quiet)
 
 
 def quiet(*_):
     pass
 
 
-def test_a_stopped_run_resumes_to_the_same_weights(dataset, tmp_path, monkeypatch):
-    options = Options(**TINY, steps=12)
-    whole = train_run(dataset, options, tmp_path / "whole", "cpu", quiet).load()
+@pytest.mark.parametrize("stage", ["detector", "edges", "detector-without"])
+def test_a_stopped_run_resumes_to_the_same_model(dataset, whole_run, tmp_path, monkeypatch, stage):
     monkeypatch.setattr("plr_train.training.loop._CHECKPOINT_SECONDS", 0)
 
-    def stop(done, *_):
-        if done == 7:
+    def stop(title, done, *_):
+        if title.startswith(stage) and done == 4:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train_run(dataset, options, tmp_path / "parts", "cpu", stop)
+        train_run(dataset, whole_run.record.options, tmp_path, "cpu", stop)
+    with pytest.raises(BundleError, match="has not finished"):
+        Run.find(tmp_path).result()
     seen = []
-    resumed = train_run(dataset, options, tmp_path / "parts", "cpu", lambda done, *_: seen.append(done)).load()
+    resumed = train_run(dataset, whole_run.record.options, tmp_path, "cpu", lambda *step: seen.append(step[:2]))
 
-    assert 1 < seen[0] <= 8
-    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
-
-
-def test_another_seed_is_another_run(dataset, tmp_path):
-    first, second = (train_run(dataset, Options(**TINY, steps=1, seed=seed), tmp_path, "cpu", quiet) for seed in (0, 1))
-
-    assert first.folder != second.folder
-    assert not torch.equal(*(run.load()["average.detector.class_out.conv.weight"] for run in (first, second)))
+    assert ("detector", 1) not in seen
+    assert resumed.result() == whole_run.result()
+    for part in ("detector", "edges"):
+        torch.testing.assert_close(resumed.load(part), whole_run.load(part), rtol=0, atol=0)
 
 
-def test_a_damaged_checkpoint_is_refused(dataset, tmp_path):
-    run = train_run(dataset, Options(**TINY, steps=1), tmp_path, "cpu", quiet)
-    path = run.folder / "checkpoint.safetensors"
+def test_another_seed_is_another_run(dataset, whole_run):
+    options = whole_run.record.options.model_copy(update={"seed": 1})
+
+    other = train_run(dataset, options, whole_run.folder.parent, "cpu", quiet)
+
+    assert other.folder != whole_run.folder
+    assert not torch.equal(
+        *(run.load("detector")["average.detector.class_out.conv.weight"] for run in (other, whole_run))
+    )
+    with pytest.raises(BundleError, match="several runs"):
+        Run.find(whole_run.folder.parent)
+
+
+def test_a_damaged_checkpoint_is_refused(whole_run, tmp_path):
+    run = Run.find(shutil.copytree(whole_run.folder, tmp_path / "run"))
+    path = run.folder / "detector.safetensors"
     content = path.read_bytes()
 
     for damaged in (content[:-9], content[:-9] + b"scrambled"):
         path.write_bytes(damaged)
         with pytest.raises(BundleError, match="damaged"):
-            run.load()
+            run.load("detector")
 
 
-def test_the_papers_refiner_learns_to_tighten_rough_labels(dataset, video):
-    from helpers import spans
-    from plr.core.segments import tiou
-    from plr.engine.pipeline import Pipeline
-    from plr.schemas import RefineOptions
-    from plr_train.models.model import TorchNetwork
-    from plr_train.training.spec import model_spec
+def test_the_papers_refiner_learns_to_tighten_rough_labels(demo, tmp_path):
+    dataset = load_dataset(read_annotations(demo.folder / "annotations.json"), FeatureFolder(demo.features))
+    options = Options(**TINY, steps=150, method="paper", learning_rate=5e-3, windows=(9, 9))
 
-    options = Options(**TINY, steps=200, refiner="paper", learning_rate=5e-3, windows=(9, 9))
-    trainer = Trainer(dataset, options, torch.device("cpu"))
-    for _ in range(200):
-        trainer.advance()
-    pipeline = Pipeline(TorchNetwork(trainer.average), model_spec(dataset, options))
+    rough = train_run(dataset, options, tmp_path, "cpu", quiet).result().report.edges[-1]
 
-    refined = pipeline.refine(pipeline.encode(video.features, dataset.grid), RefineOptions(candidates=video.candidates))
-
-    truth = spans(video.truth)
-    assert tiou(spans(refined), truth).mean() > tiou(spans(s.original for s in refined), truth).mean() + 0.03
+    assert rough.tiou_after > rough.tiou_before + 0.05
 
 
 def test_videos_without_segments_one_row_and_one_class_train(tmp_path):
@@ -171,7 +177,9 @@ def test_a_tenth_of_the_rows_is_masked():
 
 
 def test_the_schedule_by_hand(dataset):
-    schedule = Schedule.plan(dataset, Options.preset("thumos14"))  # 20 videos, 40 epochs, batches of 2
+    schedule = Schedule.plan(
+        replace(dataset, videos=dataset.videos * 10), Options.preset("thumos14")
+    )  # 20 videos, 40 epochs, batches of 2
 
     assert schedule.steps == 400
     assert sorted(index for step in range(10, 20) for index in schedule.batch(step)) == list(range(20))

@@ -11,7 +11,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from plr.core.arrays import FloatArray, IntArray
 from plr.core.grid import TimeGrid, resize
-from plr.formats.features import open_npy
 from plr_train.data.dataset import LabelledVideo
 from plr_train.models.spans import Truth
 from plr_train.options import Options
@@ -38,8 +37,7 @@ def draw_view(video: LabelledVideo, options: Options, rng: np.random.Generator) 
         kept = spans[:, 1] - spans[:, 0] >= np.minimum(lengths, taken) / 2
         if kept.any():
             break
-    crop = np.array(open_npy(video.path)[first : first + taken], np.float32, order="C")
-    features, grid = resize(crop, TimeGrid(1.0, first), max(1, round(taken * scale)))
+    features, grid = resize(video.read(first, taken), TimeGrid(1.0, first), max(1, round(taken * scale)))
     kept &= spans[:, 1] > spans[:, 0]
     return View(features, grid.to_rows(spans[kept]), video.labels[kept])
 

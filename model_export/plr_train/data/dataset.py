@@ -26,6 +26,12 @@ class LabelledVideo:
     rows: int
     spans: FloatArray  # [G, 2], in rows
     labels: IntArray  # [G]
+    # The file's row at which this video begins.
+    first: int = 0
+
+    def read(self, start: int = 0, count: int | None = None) -> FloatArray:
+        taken = open_npy(self.path)[self.first + start :][: count or self.rows]
+        return np.array(taken, np.float32, order="C")
 
 
 @dataclass(frozen=True)

@@ -65,8 +65,11 @@ class ActionFormer(nn.Module):
         return Points(self.class_out(self.class_tower(x, mask)), spans, mask, row, stride)
 
     def forward(self, latent: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """-> spans [B, P, 2] and scores [B, P, C], before NMS. Points off the video score 0."""
-        points = self.points(latent, mask)
+        """-> spans [B, P, 2] and scores [B, P, C], before NMS. Points off the video score 0.
+
+        Whatever lies beside the latent, beyond its width, is for the refiner.
+        """
+        points = self.points(latent[..., : self.options.width], mask)
         return points.spans, points.logits.sigmoid() * points.mask
 
     def loss(self, latent: Tensor, mask: Tensor, truth: Truth) -> Tensor:

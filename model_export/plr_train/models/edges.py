@@ -1,72 +1,71 @@
-"""Evidence on where an edge lies: a log-likelihood for each bin of a window around it."""
+"""The edge model: row networks and window networks, one of each for every fold of the labelled videos.
 
-from typing import NamedTuple
+A member never trains on its fold. The window networks therefore learn from row evidence that is as
+doubtful as it will be on a new video, and the members together have seen every video.
+"""
+
+import copy
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from plr_train.models.layers import TimeConv
+from plr_train.models.posterior import locate
+from plr_train.models.rows import RowNet
 from plr_train.models.spans import length, sample
+from plr_train.models.windows import Evidence, WindowCues, WindowNet
 
-EDGE_BINS = 41
-# How far a window reaches each way, as a share of the span's length.
-REACH = 0.6
-_HIDDEN = 32
+_LOOK_WIDTH, _MIX_WIDTH = 64, 16
 
 
-class RowEvidence(NamedTuple):
-    values: Tensor  # [B, T, W]
-    logits: Tensor  # [B, T, C + 1], the background last
-    by_class: Tensor  # [B, T, C, 5]
-    rows: Tensor  # [B]
+def _sketch(inputs: int, most: int) -> Tensor:
+    """A random projection, which keeps distances about right even in videos unlike the training ones."""
+    return torch.linalg.qr(torch.randn(inputs, min(inputs, most))).Q.contiguous()
 
 
-def to_bin(offset: Tensor) -> Tensor:
-    """An offset from a window's centre, in lengths -> its fractional bin."""
-    return (offset / REACH + 1) * ((EDGE_BINS - 1) / 2)
-
-
-class EdgeHead(nn.Module):
-    def __init__(self, width: int, classes: int) -> None:
+class EdgeModel(nn.Module):
+    def __init__(self, feature_width: int, classes: int, members: int) -> None:
         super().__init__()
-        self.offsets = nn.Buffer(torch.linspace(-REACH, REACH, EDGE_BINS), persistent=False)
-        self.inside = nn.Buffer(torch.linspace(0.25, 0.75, 8), persistent=False)
-        self.row_classes = nn.Linear(width, classes + 1)
-        self.row_edges = TimeConv(width, 2 * classes)
-        self.first = TimeConv(10, _HIDDEN)
-        self.layers = nn.ModuleList(TimeConv(_HIDDEN, _HIDDEN, dilation=gap) for gap in (2, 4, 8))
-        self.out = nn.Linear(_HIDDEN, 1)
-        nn.init.zeros_(self.out.weight)
+        self.classes = classes
+        self.row_nets = nn.ModuleList(RowNet(feature_width, classes) for _ in range(members))
+        self.window_nets = nn.ModuleList(WindowNet() for _ in range(members))
+        self.cues = WindowCues()
+        self.look = nn.Buffer(_sketch(feature_width, _LOOK_WIDTH))
+        self.mix = nn.Buffer(_sketch(classes + 1, _MIX_WIDTH))
+        # The mean and spread of each class's log length, in rows.
+        self.lengths = nn.Buffer(torch.ones(classes, 2))
+        self.width = 3 * (classes + 1) + self.look.shape[1] + self.mix.shape[1]
 
-    def read_rows(self, values: Tensor, rows: Tensor) -> RowEvidence:
-        logits = self.row_classes(values)
-        chance = logits.softmax(dim=2)
-        own = chance[..., :-1]
-        by_class = torch.stack([own, (own + 1e-3).log() / 4, chance[..., -1:].expand_as(own)], dim=3)
-        edges = self.row_edges(values).reshape(*own.shape, 2)
-        return RowEvidence(values, logits, torch.cat([by_class, edges], dim=3), rows)
+    def member(self, index: int) -> "EdgeModel":
+        """A copy to which fold `index` is new."""
+        alone = copy.deepcopy(self)
+        alone.row_nets = nn.ModuleList([alone.row_nets[index]])
+        alone.window_nets = nn.ModuleList([alone.window_nets[index]])
+        return alone
 
-    def forward(self, evidence: RowEvidence, spans: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
-        """spans [B, N, K, 2], labels [B, N], noise [K, bins, W] -> log-likelihood [B, N, K, 2, bins]"""
-        values, _, by_class, rows = evidence
-        # The end's window is read backwards, so that one stack serves both: outside first, then inside.
-        inward = spans.new_tensor([1.0, -1.0])[:, None]
-        at = spans[..., None] + self.offsets * inward * length(spans)[..., None]
-        read = F.normalize(sample(values, at, rows) + noise[:, None], dim=-1)
-        inside = sample(values, spans[..., :1] + self.inside * length(spans), rows).mean(dim=3)
-        outside = read[..., :8, :].mean(dim=4)
-        in_video = (at > -0.5) & (at < rows.view(-1, 1, 1, 1, 1) - 0.5)
-        cues = [
-            (read @ F.normalize(inside, dim=-1)[:, :, :, None, :, None])[..., 0],
-            (read @ F.normalize(outside, dim=-1)[..., None])[..., 0],
-            F.pad(1 - (read[..., 2:, :] * read[..., :-2, :]).sum(dim=-1), (1, 1)),
-            in_video.float(),
-            inward.expand_as(at),
-        ]
-        classed = sample(by_class, at, rows, lane=labels[:, :, None, None, None])
-        x = self.first(torch.cat([classed, torch.stack(cues, dim=-1)], dim=-1).flatten(0, 3))
-        for layer in self.layers:
-            x = x + layer(F.relu(x))
-        start, end = self.out(F.relu(x)).view_as(at).unbind(dim=3)
-        return torch.stack([start, end.flip(-1)], dim=3)
+    def forward(self, normalised: Tensor, mask: Tensor) -> Tensor:
+        """The evidence of each row, packed to lie beside the latent: [B, T, width]"""
+        outputs = [net(normalised, mask) for net in self.row_nets]
+        chances = torch.stack([logits.softmax(dim=2) for logits, _ in outputs]).mean(dim=0)
+        edges = torch.stack([logits for _, logits in outputs]).sigmoid().mean(dim=0)
+        by_class = torch.cat([chances[..., None], edges], dim=3)
+        return torch.cat([by_class.flatten(2), normalised @ self.look, chances.sqrt() @ self.mix], dim=2) * mask
+
+    def unpack(self, packed: Tensor) -> Evidence:
+        by_class, look, mix = packed.split([3 * (self.classes + 1), self.look.shape[1], self.mix.shape[1]], dim=2)
+        return Evidence(by_class.reshape(packed.shape[0], -1, self.classes + 1, 3), look, mix)
+
+    def shares(self, evidence: Evidence, rows: Tensor, spans: Tensor) -> Tensor:
+        """The mean class chances inside spans [B, N, 2] -> [B, N, C + 1]"""
+        at = spans[..., :1] + torch.linspace(0.05, 0.95, 10, device=spans.device) * length(spans)
+        return sample(evidence.by_class[..., 0], at, rows).mean(dim=2)
+
+    def locate(
+        self, evidence: Evidence, rows: Tensor, spans: Tensor, labels: Tensor, tolerance: Tensor, trust: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """-> how far to move each edge, and its standard deviation, both [B, N, 2] in rows"""
+        cues = self.cues(evidence, rows, spans, labels).flatten(0, 1)
+        likelihood = torch.stack([net(cues) for net in self.window_nets]).mean(dim=0)
+        usual, spread = self.lengths[labels.flatten()].unbind(dim=1)
+        surprise = length(spans).flatten().log() - usual
+        move, std = locate(trust * likelihood, surprise, spread, tolerance.clamp(min=1e-6))
+        return move.view_as(spans) * length(spans), std.view_as(spans) * length(spans)

@@ -17,7 +17,6 @@ class Encoder(nn.Module):
     def __init__(self, feature_width: int, options: Options) -> None:
         super().__init__()
         width = options.width
-        self.latent_width = width
         self.mean = nn.Buffer(torch.zeros(feature_width))
         self.std = nn.Buffer(torch.ones(feature_width))
         self.embedding = ConvStack(feature_width, width)

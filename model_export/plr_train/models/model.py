@@ -1,4 +1,4 @@
-"""The three networks of a model, and the torch side of the pipeline's `Network` protocol."""
+"""The trained parts, the three networks that they make, and the torch side of the `Network` protocol."""
 
 import numpy as np
 import torch
@@ -7,23 +7,45 @@ from torch import Tensor, nn
 from plr.core.arrays import FloatArray
 from plr.engine.network import Query, Refined
 from plr_train.models.actionformer import ActionFormer
+from plr_train.models.edges import EdgeModel
 from plr_train.models.encoder import Encoder
-from plr_train.models.plsr import EdgePlsr, PaperPlsr, Plsr
+from plr_train.models.plsr import EdgePlsr, PaperPlsr
+from plr_train.models.region import RegionHead
 from plr_train.options import Options
 
 
-class Model(nn.Module):
+class Learner(nn.Module):
+    """The parts that share one latent and train together."""
+
     def __init__(self, feature_width: int, classes: int, options: Options) -> None:
         super().__init__()
-        self.classes = classes
         self.encoder = Encoder(feature_width, options)
         self.detector = ActionFormer(classes, options)
-        self.refiner: Plsr = (EdgePlsr if options.refiner == "edges" else PaperPlsr)(classes, options)
+        self.region = RegionHead(classes, options)
+
+
+class _EncoderWithEvidence(nn.Module):
+    def __init__(self, encoder: Encoder, edges: EdgeModel) -> None:
+        super().__init__()
+        self.encoder, self.edges = encoder, edges
+
+    def forward(self, features: Tensor, mask: Tensor) -> Tensor:
+        normalised = self.encoder.normalise(features)
+        return torch.cat([self.encoder.embed(normalised, mask), self.edges(normalised, mask)], dim=2)
+
+
+class Model(nn.Module):
+    """For inference. Without an edge model, the refiner has the paper's form."""
+
+    def __init__(self, learner: Learner, edges: EdgeModel | None) -> None:
+        super().__init__()
+        self.encoder = _EncoderWithEvidence(learner.encoder, edges) if edges else learner.encoder
+        self.detector = learner.detector
+        self.refiner = EdgePlsr(learner.region, edges) if edges else PaperPlsr(learner.region)
+        self.eval()
 
 
 class TorchNetwork:
-    """Runs a model, which must be in eval mode, on one video at a time."""
-
     def __init__(self, model: Model) -> None:
         self._model = model
 
@@ -43,7 +65,7 @@ class TorchNetwork:
         return Refined(*(output[0].cpu().numpy() for output in outputs))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, device=self._model.encoder.mean.device)
+        return torch.tensor(array, device=self._model.detector.level_scales.device)
 
     def _video(self, rows: FloatArray) -> tuple[Tensor, Tensor]:
         batch = self._tensor(rows)[None]

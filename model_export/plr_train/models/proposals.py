@@ -5,15 +5,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from plr.core.segments import RIGHT_TIOU
 from plr_train.models.spans import Truth, iou, length
 
 _TOLERANCES = (0.05, 0.3)
-_RIGHT_TIOU = 0.5
 
 
 class Rough(NamedTuple):
     spans: Tensor  # [B, N, 2]
-    targets: Tensor  # [B, N, 2]
+    wanted: Tensor  # [B, N, 2], the move back to the truth, in the rough span's lengths
     labels: Tensor  # [B, N]
     tolerance: Tensor  # [B, N], the error that each was given
     real: Tensor  # [B, N], False where the video has no segment to draw from
@@ -23,23 +23,27 @@ class Proposals(NamedTuple):
     rough: Rough
     spans: Tensor  # [B, 2N, 2]: the rough spans, then the random ones
     classes: Tensor  # [B, 2N], C for the background
+    overlaps: Tensor  # [B, 2N]
 
 
-@torch.no_grad()
-def draw_proposals(truth: Truth, rows: Tensor, classes: int, count: int) -> Proposals:
+def draw_rough(truth: Truth, count: int) -> Rough:
     picks = torch.multinomial(truth.real + 1e-9, count, replacement=True)
     targets = truth.spans.gather(1, picks[..., None].expand(-1, -1, 2))
     tolerance = torch.empty_like(targets[..., 0]).uniform_(*_TOLERANCES)
     errors = torch.randn_like(targets) * tolerance[..., None]
     # Errors that would leave almost nothing of the span are turned outwards.
     errors = torch.where(length(errors) < -0.7, -errors, errors)
-    spans = targets + errors * length(targets)
-    rough = Rough(spans, targets, truth.labels.gather(1, picks), tolerance, truth.real.gather(1, picks))
+    spans, wanted = targets + errors * length(targets), -errors / (1 + length(errors))
+    return Rough(spans, wanted, truth.labels.gather(1, picks), tolerance, truth.real.gather(1, picks))
 
-    centres = torch.rand_like(targets[..., :1]) * rows[:, None, None]
-    halves = length(targets) * (0.7 * torch.randn_like(centres)).exp() / 2
-    spans = torch.cat([spans, torch.cat([centres - halves, centres + halves], dim=2)], dim=1)
+
+def draw_proposals(truth: Truth, rows: Tensor, classes: int, count: int) -> Proposals:
+    rough = draw_rough(truth, count)
+    centres = torch.rand_like(rough.spans[..., :1]) * rows[:, None, None]
+    halves = length(rough.spans) * (0.7 * torch.randn_like(centres)).exp() / 2
+    spans = torch.cat([rough.spans, torch.cat([centres - halves, centres + halves], dim=2)], dim=1)
     overlaps = iou(spans[:, :, None], truth.spans[:, None]) * truth.real[:, None]
     # The jitter breaks ties fairly where one stretch carries two labels.
-    best, which = (overlaps + 1e-4 * torch.rand_like(overlaps)).max(dim=2)
-    return Proposals(rough, spans, torch.where(best >= _RIGHT_TIOU, truth.labels.gather(1, which), classes))
+    which = (overlaps + 1e-4 * torch.rand_like(overlaps)).argmax(dim=2)
+    best = overlaps.amax(dim=2)
+    return Proposals(rough, spans, torch.where(best >= RIGHT_TIOU, truth.labels.gather(1, which), classes), best)

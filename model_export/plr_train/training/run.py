@@ -1,4 +1,4 @@
-"""A training run on disk: `run.json` says what it is, and one file holds all its tensors."""
+"""A training run on disk: `run.json` says what it is, each stage has a checkpoint, and `result.json` ends it."""
 
 import hashlib
 import json
@@ -12,20 +12,20 @@ from torch import Tensor
 
 from plr.core.errors import BundleError, some
 from plr.core.files import replacing
-from plr.engine.manifest import ModelSpec
-from plr.schemas import parse
+from plr.engine.manifest import Calibration, ModelSpec
+from plr.schemas import Report, parse
 from plr_train.options import Options
 
 FORMAT_VERSION = 1
-_RECORD, _CHECKPOINT = "run.json", "checkpoint.safetensors"
+_RECORD, _RESULT = "run.json", "result.json"
 
 
 class Record(BaseModel):
     format_version: PositiveInt
     options: Options
     spec: ModelSpec
-    steps: PositiveInt
-    data_digest: str
+    folds: PositiveInt
+    data: str
 
 
 @dataclass(frozen=True)
@@ -58,17 +58,41 @@ class Run:
         except (ValueError, KeyError, TypeError) as error:
             raise BundleError(f"{found[0]} is damaged ({error}); run plr train again to restore it") from None
 
-    def save(self, state: dict[str, Tensor]) -> None:
+    @property
+    def finished(self) -> bool:
+        stages = ["detector"] if self.record.options.method == "paper" else ["detector", "edges"]
+        return all((self.folder / name).exists() for name in (_RESULT, *(f"{stage}.safetensors" for stage in stages)))
+
+    def unfinish(self) -> None:
+        (self.folder / _RESULT).unlink(missing_ok=True)
+
+    def finish(self, calibration: Calibration, report: Report) -> None:
+        spec = self.record.spec.model_copy(update={"calibration": calibration, "report": report})
+        with replacing(self.folder / _RESULT) as scratch:
+            scratch.write_text(spec.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        for served_its_turn in self.folder.glob("detector-without-*.safetensors"):
+            served_its_turn.unlink()
+
+    def result(self) -> ModelSpec:
+        """The calibrated model's description."""
+        if not self.finished:
+            raise BundleError(f"the run in {self.folder} has not finished; its plr train command resumes it")
+        try:
+            return parse(ModelSpec, (self.folder / _RESULT).read_bytes())
+        except ValueError as error:
+            raise BundleError(f"{self.folder / _RESULT} is damaged ({error}); delete it and train again") from None
+
+    def save(self, stage: str, state: dict[str, Tensor]) -> None:
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
-        with replacing(self.folder / _CHECKPOINT) as scratch:
+        with replacing(self.folder / f"{stage}.safetensors") as scratch:
             save_file(tensors, scratch, {"sha256": _digest(tensors)})
 
-    def load(self) -> dict[str, Tensor] | None:
-        """The last checkpoint, if there is one."""
-        path = self.folder / _CHECKPOINT
+    def load(self, stage: str) -> dict[str, Tensor] | None:
+        """A stage's last checkpoint, if there is one."""
+        path = self.folder / f"{stage}.safetensors"
         if not path.exists():
             return None
-        damaged = BundleError(f"{path} is damaged; restore it from a copy, or delete it to train from the start")
+        damaged = BundleError(f"{path} is damaged; restore it from a copy, or delete it to train that stage again")
         try:
             with safe_open(path, "pt") as file:
                 tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}

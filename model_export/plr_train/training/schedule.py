@@ -1,7 +1,6 @@
 """How long a run lasts, what each step sees, and how its rates change."""
 
 import math
-import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +22,8 @@ class Schedule:
 
     @classmethod
     def plan(cls, dataset: Dataset, options: Options) -> "Schedule":
-        typical = options.resize_rows or statistics.median(video.rows for video in dataset.videos)
+        # A batch is padded to its longest video, so the longer ones set its cost.
+        typical = options.resize_rows or np.quantile([video.rows for video in dataset.videos], 0.75)
         batch_size = options.batch_size or min(max(2, int(2 * options.crop_rows / typical)), _LARGEST_BATCH)
         steps = math.ceil(options.epochs * len(dataset.videos) / batch_size)
         if options.step_range:

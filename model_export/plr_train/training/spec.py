@@ -2,14 +2,15 @@
 
 from plr.engine.manifest import ModelSpec, Synthesis
 from plr_train.data.dataset import Dataset
-from plr_train.models.plsr import NOISE_SHAPE
+from plr_train.models.region import NOISE_SHAPE
 from plr_train.options import Options
+from plr_train.training.calibration import uncalibrated
 
 
 def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
     return ModelSpec(
         detector=options.detector,
-        refiner=options.refiner,
+        method=options.method,
         classes=tuple(dataset.classes),
         width=len(dataset.mean),
         grid=dataset.grid,
@@ -18,5 +19,6 @@ def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
         synthesis=Synthesis(
             votes=options.votes, jitter=options.vote_jitter, noise=options.vote_noise, noise_shape=NOISE_SHAPE
         ),
+        calibration=uncalibrated(supports=2 if options.method == "paper" else 4),
         training_ids=tuple(video.name for video in dataset.videos),
     )

@@ -1,4 +1,4 @@
-"""One optimiser step for the detector and PLSR together (stage 1 of the paper's Algorithm 1)."""
+"""One optimiser step for the detector and PLSR's region head together (stage 1 of the paper's Algorithm 1)."""
 
 import copy
 import math
@@ -10,7 +10,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from plr.core.errors import InputError, some
 from plr_train.data.augment import collate, corrupt, draw_view
 from plr_train.data.dataset import Dataset
-from plr_train.models.model import Model
+from plr_train.models.model import Learner
 from plr_train.models.proposals import draw_proposals
 from plr_train.options import Options
 from plr_train.training.schedule import Schedule
@@ -24,7 +24,7 @@ class Trainer:
         self.schedule = Schedule.plan(dataset, options)
         self.step = 0
         torch.manual_seed(options.seed)
-        self.model = Model(len(dataset.mean), len(dataset.classes), options).to(device)
+        self.model = Learner(len(dataset.mean), len(dataset.classes), options).to(device)
         self.model.encoder.mean.copy_(torch.from_numpy(dataset.mean))
         self.model.encoder.std.copy_(torch.from_numpy(dataset.std))
         self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
@@ -45,12 +45,13 @@ class Trainer:
         videos = [self.dataset.videos[index] for index in self.schedule.batch(self.step)]
         features, mask, truth = collate([draw_view(video, self.options, rng) for video in videos], self.device)
         count = math.ceil(_PROPOSALS_A_STEP / len(videos))
-        proposals = draw_proposals(truth, mask.sum(dim=(1, 2)), self.model.classes, count)
+        rows = mask.sum(dim=(1, 2))
+        proposals = draw_proposals(truth, rows, len(self.dataset.classes), count)
 
         encoder = self.model.encoder
         latent = encoder.embed(corrupt(encoder.normalise(features), self.options), mask)
         loss = self.model.detector.loss(latent, mask, truth)
-        loss = loss + self.model.refiner.loss(latent, mask, truth, proposals)
+        loss = loss + self.model.region.loss(latent, rows, proposals)
         self.optimiser.zero_grad()
         loss.backward()
         if not torch.nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True).isfinite():

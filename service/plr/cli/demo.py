@@ -10,7 +10,7 @@ from plr.cli.terminal import print_table
 from plr.cli.train import train
 
 # The generated data is easy, so a narrow model and a short run are enough.
-_SETTINGS = ["width=32", "steps=250", "crop_rows=400", "learning_rate=0.003"]
+_SETTINGS = ["width=32", "steps=200", "edge_steps=80", "crop_rows=400", "calibration_folds=1"]
 _TOLERANCE = 0.15
 
 
@@ -27,9 +27,9 @@ def demo(
     from plr.core.annotations import Segment, spans_of
     from plr.core.segments import tiou
     from plr.formats.files import read_annotations
+    from plr.metrics.plots import save_timeline
     from plr.settings import Settings
     from plr_train.data.synthetic import write_synthetic
-    from plr_train.timeline import save_timeline
 
     write_synthetic(out, _TOLERANCE)
     print(f"Wrote a synthetic data set to {out}. Its scores say nothing about real videos.", flush=True)

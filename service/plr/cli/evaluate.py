@@ -1,11 +1,14 @@
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from plr.cli.terminal import print_table, printable
 from plr.core.errors import InputError
+
+if TYPE_CHECKING:
+    from plr.metrics.comparison import Comparison
 
 
 def parse_thresholds(text: str) -> list[float]:
@@ -24,6 +27,23 @@ def parse_thresholds(text: str) -> list[float]:
     return values
 
 
+def _refinement(comparison: "Comparison", plot: Path | None) -> dict[str, Any]:
+    from plr.metrics.refinement import auroc, calibration_error, change_in_tiou
+
+    if plot:
+        from plr.metrics.plots import save_comparison
+
+        save_comparison(plot, comparison)
+    scored = comparison.confidence, comparison.right
+    return {
+        "segments": len(comparison.truth),
+        "unmatched": comparison.unmatched,
+        **dict(change_in_tiou(comparison.truth, comparison.before, comparison.after)),
+        "calibration_error": calibration_error(*scored) if len(comparison.right) else None,
+        "auroc": auroc(*scored),
+    }
+
+
 def evaluate(
     truth: Annotated[Path, Argument(help="The true segments: ActivityNet JSON, CSV or TSV.")],
     predictions: Annotated[Path, Argument(help="The segments to score. One without a score counts as 1.")],
@@ -31,16 +51,28 @@ def evaluate(
         str | None, Option(metavar="NAME", help="Default: the one that the predictions belong to.")
     ] = None,
     tiou: Annotated[str, Option(metavar="FIRST:LAST:STEP", help="Or a list, as 0.5,0.75.")] = "0.3:0.7:0.1",
+    before: Annotated[
+        Path | None, Option(metavar="FILE", help="The file that PREDICTIONS was refined from, to compare with.")
+    ] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="With --before: a .png, .svg or .pdf to draw.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:
-    """Score predictions: mAP at each tIoU and for each class."""
+    """Score predictions: mAP at each tIoU and for each class, and what refining changed."""
     from plr.formats.files import read_annotations
+    from plr.metrics.comparison import compare
     from plr.metrics.detection import score_detections
     from plr.metrics.pairing import pair
 
     thresholds = parse_thresholds(tiou)
-    true, predicted, subset = pair(read_annotations(truth), read_annotations(predictions), subset)
+    if plot and not (before and plot.suffix.lower() in (".png", ".svg", ".pdf")):
+        raise InputError("--plot takes a .png, .svg or .pdf file, and needs --before")
+    everything = read_annotations(truth)
+    true, predicted, subset = pair(everything, read_annotations(predictions), subset)
     scores = score_detections(true, predicted, thresholds)
+    refinement = None
+    if before:
+        original = pair(everything, read_annotations(before), subset, quiet=True)[1]
+        refinement = _refinement(compare(true, original, predicted), plot)
     if as_json:
         report = {
             "subset": subset,
@@ -50,7 +82,7 @@ def evaluate(
             "map": (100 * scores.map).tolist(),
             "ap_per_class": {label: (100 * ap).tolist() for label, ap in scores.ap.items()},
             "micro_f1": scores.micro_f1,
-        }
+        } | ({"refinement": refinement} if refinement else {})
         print(json.dumps(report, indent=2))
         return
     print(f"{len(true)} videos" + (f" of subset {printable(subset)}" if subset else "") + "; AP in percent\n")
@@ -62,3 +94,8 @@ def evaluate(
         ],
     )
     print(f"\naverage mAP {100 * scores.average_map:.2f}, micro-F1 {scores.micro_f1:.3f}")
+    if refinement:
+        print("\nrefinement")
+        for name, value in refinement.items():
+            if value is not None:
+                print(f"  {name:<18}{round(value, 3)}")

@@ -36,11 +36,11 @@ def label_videos(paths: dict[str, Path], width: int, label: Callable[[str, NDArr
         open_npy(path, width)
 
     videos: dict[str, Video] = {}
-    with progress_bar("Videos") as report:
+    with progress_bar() as report:
         for name, path in paths.items():
             with about(f"video {name!r}"):
                 videos[name] = label(name, open_npy(path))
-            report(len(videos), len(paths), "")
+            report("videos", len(videos), len(paths), "")
     write_annotations(out, videos)
     count = sum(len(video.segments or ()) for video in videos.values())
     log.info("Wrote %d segments of %d videos to %s", count, len(videos), out)

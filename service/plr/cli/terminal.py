@@ -2,8 +2,9 @@
 
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 
 def printable(text: str) -> str:
@@ -29,28 +30,25 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int, str], None]]:
-    """Yield a function of (done, total, note). Off a terminal, it prints a line every half minute."""
-    import time
-
+def progress_bar() -> Iterator[Callable[[str, int, int, str], None]]:
+    """Yield a function of (title, done, total, note). Off a terminal, it prints a line every half minute."""
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress, TextColumn
+    from rich.progress import MofNCompleteColumn, Progress, TaskID, TextColumn
 
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[note]}"))
     bar = Progress(*columns, console=console, transient=True)
-    task = bar.add_task(title, total=None, note="")
+    tasks: dict[str, TaskID] = {}
     printed = time.monotonic()
 
-    def report(done: int, total: int, note: str) -> None:
+    def report(title: str, done: int, total: int, note: str) -> None:
         nonlocal printed
-        bar.update(task, completed=done, total=total, note=note)
+        if title not in tasks:
+            tasks[title] = bar.add_task(title, note="")
+        bar.update(tasks[title], completed=done, total=total, note=note)
         if not console.is_terminal and time.monotonic() - printed > 30:
             printed = time.monotonic()
             print(f"{title} {done}/{total} {note}", file=sys.stderr)
 
-    if console.is_terminal:
-        with bar:
-            yield report
-    else:
+    with bar if console.is_terminal else nullcontext():
         yield report

@@ -40,7 +40,7 @@ def train(
         Path | None, Option(metavar="IDS.txt", help="Read only these videos' labels; one id a line.")
     ] = None,
     detector: Annotated[str, Option(metavar="actionformer")] = "actionformer",
-    method: Annotated[str, Option(metavar="supervised")] = "supervised",
+    method: Annotated[str, Option(metavar="supervised|paper")] = "supervised",
     preset: Annotated[str, Option(metavar="small|thumos14|activitynet")] = "small",
     seed: Annotated[int, Option(metavar="N")] = 0,
     settings: Annotated[
@@ -49,6 +49,7 @@ def train(
     runs: Annotated[Path | None, Option(metavar="DIR", help="Where checkpoints go. Default: MODEL/runs.")] = None,
 ) -> None:
     """Train a model and export it. The same command resumes a run that was stopped."""
+    from plr.cli.report import print_report
     from plr.engine.bundle import check_destination
     from plr.engine.runtime import onnxruntime
     from plr.formats.features import FeatureFolder
@@ -72,6 +73,7 @@ def train(
 
     count = sum(len(video.labels) for video in dataset.videos)
     log.info("Training on %d labelled videos: %d segments, %d classes.", len(kept), count, len(dataset.classes))
-    with progress_bar("Training") as report:
+    with progress_bar() as report:
         run = train_run(dataset, options, runs or out / "runs", device, report)
     export_run(run, out)
+    print_report(run.result())

@@ -5,6 +5,9 @@ import numpy as np
 from plr.core.arrays import FloatArray, IntArray
 from plr.core.errors import InputError
 
+# A segment is right if it has a true segment's class and at least this tIoU with it.
+RIGHT_TIOU = 0.5
+
 
 def tiou(a: FloatArray, b: FloatArray) -> FloatArray:
     """Temporal intersection over union, broadcast over the leading axes. Empty spans score 0."""

@@ -3,9 +3,12 @@
 import hashlib
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
+from plr.core.arrays import FloatArray
 from plr.core.grid import TimeGrid
+from plr.schemas import Report
 
 FORMAT_VERSION = 1
 
@@ -26,7 +29,6 @@ class Decoding(_Stored):
     # Detections kept for each 2,304 rows, or part of them.
     keep: PositiveInt = 200
     vote_tiou: float | None = Field(default=None, gt=0, lt=1)
-    min_confidence: float = Field(default=0.3, ge=0, le=1)
 
 
 class Synthesis(_Stored):
@@ -38,17 +40,39 @@ class Synthesis(_Stored):
     noise_shape: tuple[PositiveInt, PositiveInt]
 
 
+class Logistic(_Stored):
+    """Turns logits in a segment's favour into the chance that it is right."""
+
+    weights: tuple[float, ...]
+    bias: float
+
+    def __call__(self, support: FloatArray) -> FloatArray:
+        return (1 + np.tanh(((support * self.weights).sum(axis=1) + self.bias) / 2)) / 2
+
+
+class Calibration(_Stored):
+    # Scales the edge log-likelihood. 0 moves nothing.
+    trust: float = Field(ge=0)
+    std_scale: PositiveFloat
+    refined: Logistic
+    # Takes the logit of the detector's score after the refiner's support.
+    detected: Logistic
+    min_confidence: float = Field(ge=0, le=1)
+
+
 class ModelSpec(_Stored):
     """All that the pipeline needs besides the networks."""
 
     detector: str
-    refiner: str
+    method: str
     classes: tuple[str, ...] = Field(min_length=1)
     width: PositiveInt
     grid: TimeGrid
     resize_rows: PositiveInt | None
     decoding: Decoding
     synthesis: Synthesis
+    calibration: Calibration
+    report: Report | None = None
     training_ids: tuple[str, ...]
 
     @property

@@ -9,6 +9,7 @@ class Query(NamedTuple):
     spans: FloatArray  # [N, 2], N >= 1
     labels: IntArray  # [N], -1 for none
     tolerance: FloatArray  # [1]
+    trust: FloatArray  # [1]
     jitter: FloatArray  # [K, 2]
     noise: FloatArray  # [K, bins, W]
 
@@ -17,7 +18,7 @@ class Refined(NamedTuple):
     shift: FloatArray  # [N, 2]
     std: FloatArray  # [N, 2]
     predicted: IntArray  # [N]
-    confidence: FloatArray  # [N]
+    support: FloatArray  # [N, S]: logits in favour of the refined segment
     mie: FloatArray  # [N]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from plr.core.arrays import FloatArray, IntArray, as_features
 from plr.core.errors import InputError, about, some
 from plr.core.grid import TimeGrid, resize, rows_at
+from plr.core.layout import keep_layout
 from plr.core.segments import check_interval
 from plr.core.weights import awl_weight
 from plr.engine.decode import decode
@@ -29,6 +31,21 @@ class Encoded:
     grid: TimeGrid
     extent: tuple[float, float]
     made_by: "Pipeline"
+
+
+class Moved(NamedTuple):
+    """The refiner's result for N segments, in seconds and before calibration."""
+
+    given: FloatArray
+    spans: FloatArray
+    std: FloatArray
+    labels: IntArray
+    predicted: IntArray
+    support: FloatArray
+    mie: FloatArray
+
+    def take(self, indices: IntArray) -> "Moved":
+        return Moved._make(column[indices] for column in self)
 
 
 def fixed_draws(synthesis: Synthesis) -> tuple[FloatArray, FloatArray]:
@@ -59,31 +76,61 @@ class Pipeline:
 
     def refine(self, video: Encoded, options: RefineOptions) -> list[RefinedSegment]:
         """One segment for each candidate, in order."""
-        candidates = options.candidates
+        candidates, calibration = options.candidates, self._spec.calibration
         labels = np.array([self._check(c, n, video) for n, c in enumerate(candidates, 1)], np.int64)
         given = np.array([(c.start, c.end) for c in candidates]).reshape(-1, 2)
-        spans, refined = self._move(video, given, labels, options.tolerance)
-        if options.tolerance == 0:
-            spans = given
-        if options.max_shift is not None:
-            spans = spans.clip(given - options.max_shift, given + options.max_shift)
-        return self._segments([c.id for c in candidates], given, spans, labels, refined, options.progress)
+        if not candidates:
+            return []
+        moved = self.move(video, given, labels, options.tolerance, calibration.trust)
+
+        cap = np.inf if options.max_shift is None else options.max_shift
+        spans = keep_layout(given, moved.spans.clip(given - cap, given + cap), moved.std)
+        # Confidence is in the segment that goes back to the caller, so one that was held back is judged again.
+        if (held := (spans != moved.spans).any(axis=1)).any():
+            again = self.move(video, spans[held], moved.labels[held], 0.0, 0.0)
+            moved.support[held], moved.mie[held] = again.support, again.mie
+        ids = [candidate.id for candidate in candidates]
+        return self._segments(ids, moved._replace(spans=spans), calibration.refined(moved.support), options.progress)
 
     def detect(self, video: Encoded, options: DetectOptions) -> list[RefinedSegment]:
         """Segments found from scratch and refined, the most confident first."""
-        decoding = self._spec.decoding
-        rows, labels, scores = decode(*self._network.propose(video.latent), len(video.latent), decoding)
-        found = video.grid.to_seconds(rows).clip(*video.extent)
-        in_video = found[:, 1] > found[:, 0]
-        found, labels, scores = found[in_video], labels[in_video], scores[in_video]
-
-        spans, refined = self._move(video, found, labels, DEFAULT_TOLERANCE)
-        # The detector's score carries Soft-NMS's penalty for duplicates, which the refiner cannot see.
-        confidence = np.sqrt(scores * refined.confidence)
-        floor = decoding.min_confidence if options.min_confidence is None else options.min_confidence
+        calibration = self._spec.calibration
+        found = self.find(video, calibration.trust)
+        confidence = calibration.detected(found.support)
+        floor = calibration.min_confidence if options.min_confidence is None else options.min_confidence
         kept = np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence >= floor)]
-        refined = Refined._make(column[kept] for column in refined._replace(confidence=confidence))
-        return self._segments([None] * len(kept), found[kept], spans[kept], labels[kept], refined, options.progress)
+        return self._segments([None] * len(kept), found.take(kept), confidence[kept], options.progress)
+
+    def find(self, video: Encoded, trust: float) -> Moved:
+        """The detector's segments, refined. The logit of its score joins their support."""
+        rows, labels, scores = decode(*self._network.propose(video.latent), len(video.latent), self._spec.decoding)
+        spans = video.grid.to_seconds(rows).clip(*video.extent)
+        in_video = spans[:, 1] > spans[:, 0]
+        moved = self.move(video, spans[in_video], labels[in_video], DEFAULT_TOLERANCE, trust)
+        scores = scores[in_video].clip(1e-6, 1 - 1e-6)
+        return moved._replace(support=np.column_stack([moved.support, np.log(scores / (1 - scores))]))
+
+    def move(self, video: Encoded, given: FloatArray, labels: IntArray, tolerance: float, trust: float) -> Moved:
+        """Refine each span by itself. A label of -1 is predicted."""
+        if len(given) == 0:
+            support = np.empty((0, len(self._spec.calibration.refined.weights)))
+            return Moved(given, given, given, labels, labels, support, np.empty(0))
+        inside = given.clip(*video.extent)
+        rows = video.grid.to_rows(inside).astype(np.float32)
+        # Far into a long video, float32 can round a very short span to nothing.
+        rows[:, 1] = np.maximum(rows[:, 1], np.nextafter(rows[:, 0] + 1e-3, np.inf))
+        shared = np.array([tolerance], np.float32), np.array([trust], np.float32), *self._draws
+        batches = [
+            self._network.refine(video.latent, Query(rows[i : i + _BATCH], labels[i : i + _BATCH], *shared))
+            for i in range(0, len(rows), _BATCH)
+        ]
+        refined = Refined(*(np.concatenate(column) for column in zip(*batches, strict=True)))
+        shift, std = (column.astype(np.float64) / video.grid.rate for column in (refined.shift, refined.std))
+        spans = (inside + shift).clip(*video.extent)
+        # A span pushed off the end of the video has nothing left, so it stays where it was.
+        spans = np.where(spans[:, 1:] > spans[:, :1], spans, inside) if tolerance * trust else given
+        labels = np.where(labels < 0, refined.predicted, labels)
+        return Moved(given, spans, std, labels, refined.predicted, refined.support, refined.mie)
 
     def _check(self, candidate: Candidate, number: int, video: Encoded) -> int:
         """The candidate's class index, or -1 if it has no label."""
@@ -98,41 +145,13 @@ class Pipeline:
                 raise InputError(f"unknown label {some([candidate.label])}; leave it out or use one of {choices}")
             return self._class_index[candidate.label]
 
-    def _move(
-        self, video: Encoded, given: FloatArray, labels: IntArray, tolerance: float
-    ) -> tuple[FloatArray, Refined]:
-        """Run the refiner -> the moved spans, and its output with `shift` and `std` in seconds."""
-        if len(given) == 0:
-            return given, Refined(given, given, labels, np.empty(0), np.empty(0))
-        inside = given.clip(*video.extent)
-        rows = video.grid.to_rows(inside).astype(np.float32)
-        # Far into a long video, float32 can round a very short span to nothing.
-        rows[:, 1] = np.maximum(rows[:, 1], np.nextafter(rows[:, 0] + 1e-3, np.inf))
-        shared = np.array([tolerance], np.float32), *self._draws
-        batches = [
-            self._network.refine(video.latent, Query(rows[i : i + _BATCH], labels[i : i + _BATCH], *shared))
-            for i in range(0, len(rows), _BATCH)
-        ]
-        refined = Refined(*(np.concatenate(column) for column in zip(*batches, strict=True)))
-        shift, std = (column.astype(np.float64) / video.grid.rate for column in (refined.shift, refined.std))
-        spans = (inside + shift).clip(*video.extent)
-        # A span pushed off the end of the video has nothing left, so it stays where it was.
-        spans = np.where(spans[:, 1:] > spans[:, :1], spans, inside)
-        return spans, refined._replace(shift=shift, std=std)
-
     def _segments(
-        self,
-        ids: Sequence[int | str | None],
-        given: FloatArray,
-        spans: FloatArray,
-        labels: IntArray,
-        refined: Refined,
-        progress: float,
+        self, ids: Sequence[int | str | None], moved: Moved, confidence: FloatArray, progress: float
     ) -> list[RefinedSegment]:
         classes = self._spec.classes
-        labels = np.where(labels < 0, refined.predicted, labels)
-        weights = awl_weight(refined.mie.astype(np.float64), progress)
-        columns = (given, spans, labels, refined.predicted, refined.confidence, refined.mie, weights, refined.std)
+        std = moved.std * self._spec.calibration.std_scale
+        weights = awl_weight(moved.mie.astype(np.float64), progress)
+        columns = (moved.given, moved.spans, std, moved.labels, moved.predicted, confidence, moved.mie, weights)
         return [
             RefinedSegment(
                 id=id_,
@@ -140,14 +159,14 @@ class Pipeline:
                 end=span[1],
                 label=classes[label],
                 predicted_label=classes[predicted],
-                confidence=confidence,
+                confidence=chance,
                 mie=mie,
                 weight=weight,
-                start_std=std[0],
-                end_std=std[1],
-                original=Interval(start=original[0], end=original[1]),
+                start_std=stds[0],
+                end_std=stds[1],
+                original=Interval(start=given[0], end=given[1]),
             )
-            for id_, original, span, label, predicted, confidence, mie, weight, std in zip(
+            for id_, given, span, stds, label, predicted, chance, mie, weight in zip(
                 ids, *(column.tolist() for column in columns), strict=True
             )
         ]

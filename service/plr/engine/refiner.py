@@ -28,13 +28,14 @@ class Refiner:
             model=manifest.digest[:12],
             format_version=manifest.format_version,
             detector=manifest.detector,
-            refiner=manifest.refiner,
+            method=manifest.method,
             classes=list(manifest.classes),
             width=manifest.width,
             rate=manifest.grid.rate,
             offset=manifest.grid.offset,
-            min_confidence=manifest.decoding.min_confidence,
+            min_confidence=manifest.calibration.min_confidence,
             device=network.device,
+            report=manifest.report,
         )
 
     @classmethod

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from plr.core.annotations import Annotations, Segment, spans_of
 from plr.core.arrays import FloatArray
 from plr.core.errors import InputError
-from plr.core.segments import tiou
+from plr.core.segments import RIGHT_TIOU, tiou
 
 # The toolkit drops true segments shorter than this, and copies that agree within it. In seconds.
 _RESOLUTION = 1e-3
-_F1_TIOU = float(np.nextafter(0.5, 1))
+_F1_TIOU = float(np.nextafter(RIGHT_TIOU, 1))
 
 _ByVideo = dict[str, list[Segment]]
 
@@ -75,12 +75,15 @@ def _ranked_hits(true: dict[str, FloatArray], predicted: _ByVideo, thresholds: l
         order = np.argsort(-own, kind="stable")
         overlaps = tiou(spans_of(segments)[order, None], true.get(video, np.empty((0, 2)))[None])
         scores.append(own[order])
-        hits.append(_match(overlaps, thresholds))
+        hits.append(claims(overlaps, thresholds))
     return np.concatenate(hits, axis=1)[:, np.argsort(-np.concatenate(scores), kind="stable")]
 
 
-def _match(overlaps: FloatArray, thresholds: list[float]) -> NDArray[np.bool_]:
-    """In rank order, each prediction claims the unclaimed true segment that it overlaps most."""
+def claims(overlaps: FloatArray, thresholds: list[float]) -> NDArray[np.bool_]:
+    """In rank order, each prediction claims the unclaimed true segment that it overlaps most.
+
+    overlaps [predictions, true segments] -> whether each claimed one [thresholds, predictions]
+    """
     hits = np.zeros((len(thresholds), len(overlaps)), np.bool_)
     rows, columns = np.nonzero(overlaps >= min(thresholds))
     pairs = sorted(zip(rows.tolist(), (-overlaps[rows, columns]).tolist(), columns.tolist(), strict=True))

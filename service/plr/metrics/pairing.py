@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def pair(
-    truth: Annotations, predictions: Annotations, subset: str | None
+    truth: Annotations, predictions: Annotations, subset: str | None, *, quiet: bool = False
 ) -> tuple[Annotations, Annotations, str | None]:
     """-> the truth to score against, the predictions under the truth's ids, and the subset's name"""
     ids = VideoIds(truth)
@@ -43,7 +43,7 @@ def pair(
         (scored.keys() - found.keys(), "Not in the predictions, so their segments count as missed"),
         (_labels(paired) - _labels(scored), "Predicted classes that the truth lacks, left out of mAP"),
     ):
-        if names:
+        if names and not quiet:
             log.warning("%s: %s.", consequence, some(sorted(names)))
     return scored, paired, subset
 

@@ -1,0 +1,186 @@
+"""Trains on the public data sets with the default options, then scores each model through a real server.
+
+    python benchmarks/accuracy.py DATA [--share 10] [--splits 0 1 2] [--method supervised paper] [--on test|dev]
+
+DATA holds salads, repcount and hapt (see docs/benchmarks.md). `--on dev` scores the train subset's videos
+whose labels the split hides; choose designs there, never on test. Runs resume from --work.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from plr import Client
+from plr.api.server import Server
+from plr.core.annotations import Segment, Video, in_subset, spans_of
+from plr.core.segments import tiou
+from plr.formats.files import read_annotations
+from plr.metrics.detection import claims, score_detections
+from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
+from plr.settings import Settings
+
+THRESHOLDS = {"salads": (0.3, 0.7, 5), "repcount": (0.3, 0.7, 5), "hapt": (0.5, 0.95, 10)}
+# Each kind of input: its tolerance, and how its errors are drawn where no file holds them.
+INPUTS = {
+    "exact": (0.1, lambda rng, shape: np.zeros(shape)),
+    "rough-10": (0.1, lambda rng, shape: rng.normal(0, 0.1, shape)),
+    "rough-20": (0.2, lambda rng, shape: rng.normal(0, 0.2, shape)),
+    "uniform": (0.1, lambda rng, shape: rng.uniform(-0.173, 0.173, shape)),
+    "late": (0.1, lambda rng, shape: abs(rng.normal(0, 0.1, shape))),
+}
+
+
+def train(data, ids, method, model, threads):
+    model.mkdir(parents=True, exist_ok=True)
+    (model / "ids.txt").write_text("\n".join(ids))
+    rate = json.loads((data / "splits.json").read_text())["feature_rate"]
+    command = [sys.executable, "-m", "plr", "train", data / "annotations.json", "--features", data / "features"]
+    command += ["--rate", str(rate), "--labelled", model / "ids.txt", "--method", method, "--out", model]
+    with (model / "train.log").open("a") as log:
+        began = time.monotonic()
+        subprocess.run(command, check=True, stdout=log, stderr=log, env=os.environ | {"OMP_NUM_THREADS": str(threads)})
+        print(f"took {time.monotonic() - began:.0f} s", file=log)
+
+
+def cases(data, videos, kind, on):
+    """(video, true spans, rough spans, labels) for each video."""
+    if on == "test" and (path := data / f"{kind}.json").exists():
+        for name, video in read_annotations(path).items():
+            true = np.array([segment.extra["truth"] for segment in video.segments])
+            yield name, true, spans_of(video.segments), [segment.label for segment in video.segments]
+        return
+    rng = np.random.default_rng(0)
+    for name, video in videos.items():
+        true = spans_of(video.segments)
+        rough = roughen(true, INPUTS[kind][1](rng, true.shape), (0, video.duration))
+        yield name, true, rough, [segment.label for segment in video.segments]
+
+
+def refine(client, stored, spans, labels, classes, tolerance):
+    """A class that the labelled videos lack is sent without a label, and still counts."""
+    candidates = [
+        (*span, label if label in classes else None) for span, label in zip(spans.tolist(), labels, strict=True)
+    ]
+    return client.refine(stored, candidates, tolerance=tolerance).segments
+
+
+def score_refining(client, stored, data, videos, on):
+    scores, covered, classes = {}, [], client.info.classes
+    for kind, (tolerance, _) in INPUTS.items():
+        columns = []
+        for name, true, rough, labels in cases(data, videos, kind, on):
+            refined = refine(client, stored[name], rough, labels, classes, tolerance)
+            columns.append((true, rough, spans_of(refined), np.array([(s.start_std, s.end_std) for s in refined])))
+        true, before, after, std = map(np.concatenate, zip(*columns, strict=True))
+        change = change_in_tiou(true, before, after)
+        scores |= {f"{kind} given": change.tiou_before, kind: change.tiou_after, f"{kind} worse": change.worse}
+        if kind.startswith("rough"):
+            covered.append(abs(after - true) <= 1.64 * std)
+    return scores | {"coverage": float(np.mean(covered))}
+
+
+def score_separation(client, stored, data, videos, on):
+    """Rough true segments against the same with another class, and against spans thrown at random."""
+    rng, classes = np.random.default_rng(0), client.info.classes
+    confidence, right = [], []
+    for name, true, rough, labels in cases(data, videos, "rough-10", on):
+        others = [rng.choice([c for c in classes if c != label]) for label in labels]
+        thrown = rng.random((len(rough), 1)) * (videos[name].duration - np.diff(rough)) + np.diff(rough) * [0, 1]
+        for spans, names in ((rough, labels), (rough, others), (thrown, labels)):
+            # A random span that happens to be near the truth is no clear case either way.
+            known = np.isin(names, classes) & ((spans is rough) | ~is_near(true, labels, spans, names))
+            names = np.array(names)[known].tolist()
+            confidence += [s.confidence for s in refine(client, stored[name], spans[known], names, classes, 0.1)]
+            right += is_right(true, np.array(labels), spans[known], np.array(names)).tolist()
+    return {"AUROC": auroc(np.array(confidence), np.array(right))}
+
+
+def overlaps(true, true_labels, spans, labels):
+    return tiou(spans[:, None], true[None]) * (np.array(labels)[:, None] == np.array(true_labels))
+
+
+def is_near(*arguments):
+    return overlaps(*arguments).max(axis=1) > 0.3
+
+
+def score_detecting(client, stored, videos, thresholds):
+    found = {name: client.detect(stored[name], min_confidence=0).segments for name in videos}
+    confidence, once, at_all = np.array([s.confidence for name in videos for s in found[name]]), [], []
+    for name, video in videos.items():
+        true = spans_of(video.segments), [s.label for s in video.segments]
+        matrix = overlaps(*true, spans_of(found[name]), [s.label for s in found[name]])
+        once += claims(matrix, [0.5])[0].tolist()
+        at_all += (matrix >= 0.5).any(axis=1).tolist()
+
+    def scored(floor):
+        kept = {
+            n: [Segment(s.start, s.end, s.label, s.confidence) for s in found[n] if s.confidence >= floor]
+            for n in found
+        }
+        return score_detections(videos, {name: Video(segments) for name, segments in kept.items()}, thresholds)
+
+    floor = client.info.min_confidence
+    return {
+        "mAP": 100 * scored(0).average_map,
+        "F1": scored(floor).micro_f1,
+        "ECE": calibration_error(confidence, np.array(once)),
+        "ECE, duplicates right": calibration_error(confidence, np.array(at_all)),
+        "ECE, kept by default": calibration_error(confidence[confidence >= floor], np.array(once)[confidence >= floor]),
+    }
+
+
+def score(data, ids, model, on):
+    videos = in_subset(read_annotations(data / "annotations.json"), "test" if on == "test" else "train")
+    videos = {name: video for name, video in videos.items() if name not in ids and video.segments}
+    server = Server(model, "127.0.0.1", 0, Settings.load(store=model / "store"))
+    with server.in_background(), Client(server.url) as client:
+        stored = {name: client.upload(np.load(data / "features" / f"{name}.npy")) for name in videos}
+        return (
+            score_refining(client, stored, data, videos, on)
+            | score_separation(client, stored, data, videos, on)
+            | score_detecting(client, stored, videos, np.linspace(*THRESHOLDS[data.name]).round(2).tolist())
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--sets", nargs="+", default=list(THRESHOLDS))
+    parser.add_argument("--share", default="10")
+    parser.add_argument("--splits", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--method", nargs="+", default=["supervised", "paper"])
+    parser.add_argument("--on", choices=["test", "dev"], default="test")
+    parser.add_argument("--jobs", type=int, default=2, help="models that train at once")
+    parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work")
+    arguments = parser.parse_args()
+
+    def prepare(case):
+        method, name, split = case
+        data, model = arguments.data / name, arguments.work / f"{name}-{arguments.share}-{split}-{method}"
+        ids = json.loads((data / "splits.json").read_text())["labelled"][arguments.share][split]
+        train(data, ids, method, model, max(1, os.cpu_count() // arguments.jobs))
+        return data, ids, model
+
+    planned = list(product(arguments.method, arguments.sets, arguments.splits))
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        trained = dict(zip(planned, pool.map(prepare, planned), strict=True))
+    for method, name in product(arguments.method, arguments.sets):
+        results = [score(*trained[method, name, split], arguments.on) for split in arguments.splits]
+        print(
+            f"\n{name}, {arguments.share}% of the labels, --method {method}, on {arguments.on}: mean, then each split"
+        )
+        for key in results[0]:
+            values = [result[key] for result in results]
+            print(f"  {key:<22} {np.mean(values):7.3f}   " + " ".join(f"{value:.3f}" for value in values), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,201 @@
+"""Calibration on labelled videos that the model being calibrated has not trained on.
+
+Each fold is run through the service's own pipeline, by networks that were trained without it.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plr.core.arrays import FloatArray, IntArray
+from plr.core.segments import tiou
+from plr.engine.manifest import Calibration, Logistic, ModelSpec
+from plr.engine.pipeline import Encoded, Pipeline
+from plr.metrics.detection import claims
+from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
+from plr.schemas import DEFAULT_TOLERANCE, ConfidenceReport, EdgeReport, Report
+from plr_train.data.dataset import LabelledVideo
+from plr_train.models.model import Model, TorchNetwork
+from plr_train.training.logistic import fit_logistic
+
+_TRUSTS = (0.25, 0.5, 0.75, 1.0, 1.25)
+# The errors that labels are tried with. Exact labels get the default tolerance; the others, their own.
+_ERRORS = (0.0, 0.1, 0.2)
+# Videos are used for each fold, and rough copies of segments drawn in all, up to about these numbers.
+_VIDEOS, _COPIES = 16, 400
+_COVERED, _COVERING_STDS = 0.9, 1.645
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """A video, encoded by networks that have not trained on it."""
+
+    pipeline: Pipeline
+    video: Encoded
+    spans: FloatArray  # in seconds
+    labels: IntArray
+
+
+def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> list[HeldOut]:
+    pipeline = Pipeline(TorchNetwork(model), spec)
+    return [
+        HeldOut(pipeline, pipeline.encode(video.read(), spec.grid), spec.grid.to_seconds(video.spans), video.labels)
+        for video in videos[:: max(1, math.ceil(len(videos) / _VIDEOS))]
+    ]
+
+
+def uncalibrated(supports: int) -> Calibration:
+    """Where the fits start from, and what stands where there is nothing to fit on."""
+    return Calibration(
+        trust=1.0,
+        std_scale=1.0,
+        refined=Logistic(weights=(0.25,) * supports, bias=0.5),
+        detected=Logistic(weights=(0.1,) * supports + (1.0,), bias=0.5),
+        min_confidence=0.3,
+    )
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Rough copies of all held-out segments, refined. Arrays are [copies, segments, 2]."""
+
+    truth: FloatArray
+    before: FloatArray
+    after: FloatArray
+    std: FloatArray
+
+    @property
+    def tiou(self) -> FloatArray:
+        """After refining, for each segment."""
+        return tiou(self.after, self.truth).mean(axis=0)
+
+
+def _try(held: Sequence[HeldOut], error: float, trust: float) -> _Trial:
+    rng = np.random.default_rng(0)
+    copies = min(math.ceil(_COPIES / sum(len(item.labels) for item in held)), 8) if error else 1
+    columns = []
+    for item in held:
+        truth = np.tile(item.spans, (copies, 1))
+        before = roughen(truth, error * rng.standard_normal(truth.shape), item.video.extent)
+        moved = item.pipeline.move(item.video, before, np.tile(item.labels, copies), error or DEFAULT_TOLERANCE, trust)
+        columns.append(
+            [array.reshape(copies, len(item.labels), 2) for array in (truth, before, moved.spans, moved.std)]
+        )
+    return _Trial(*(np.concatenate(column, axis=1) for column in zip(*columns, strict=True)))
+
+
+def _surely_above_zero(gains: FloatArray) -> bool:
+    """By two and a half standard errors, and by enough to matter."""
+    return len(gains) > 2 and bool(gains.mean() > max(2.5 * gains.std(ddof=1) / math.sqrt(len(gains)), 0.002))
+
+
+def _out_of_step(item: HeldOut) -> HeldOut:
+    """The same labels on features from elsewhere in the video, which can say nothing about them."""
+    latent = item.video.latent
+    return replace(item, video=replace(item.video, latent=np.roll(latent, round(0.37 * len(latent)), axis=0)))
+
+
+def choose_trust(held: Sequence[HeldOut]) -> float:
+    """The scale on edge evidence that refines best, or 0 if the features are not what helps."""
+
+    def scores(videos: Sequence[HeldOut], trust: float) -> FloatArray:
+        return np.array([_try(videos, error, trust).tiou for error in _ERRORS])
+
+    tried = {trust: scores(held, trust) for trust in _TRUSTS}
+    # Harm to exact labels counts too, but less: the caller has said that the labels are rough.
+    best = max(tried, key=lambda trust: np.dot(tried[trust].mean(axis=1), (0.2, 1, 1)))
+    over_input = (tried[best] - scores(held, 0.0))[1:]
+    over_chance = (tried[best] - scores([_out_of_step(item) for item in held], best))[1:]
+    helps = all(_surely_above_zero(gains.mean(axis=0)) for gains in (over_input, over_chance))
+    return best if helps and over_input.mean(axis=1).min() > 0 else 0.0
+
+
+def measure_edges(held: Sequence[HeldOut], trust: float) -> tuple[float, list[EdgeReport]]:
+    """-> the factor that makes 1.645 standard deviations cover nine errors in ten, and what refining does"""
+    trials = [_try(held, error, trust) for error in _ERRORS]
+    misses = np.concatenate([(abs(t.after - t.truth) / np.maximum(t.std, 1e-9)).ravel() for t in trials[1:]])
+    scale = float(np.clip(np.quantile(misses, _COVERED) / _COVERING_STDS, 0.5, 20))
+    changes = (change_in_tiou(trial.truth, trial.before, trial.after) for trial in trials)
+    return scale, [EdgeReport(error=error, **dict(change)) for error, change in zip(_ERRORS, changes, strict=True)]
+
+
+_Examples = tuple[FloatArray, NDArray[np.bool_]]
+
+
+def _candidates(item: HeldOut, trust: float, classes: int, rng: np.random.Generator) -> Iterator[_Examples]:
+    """Rough true segments, and as many again that have another class or lie anywhere."""
+    first, last = item.video.extent
+    for error in (0.1, 0.2) * 2 if len(item.labels) else ():
+        rough = roughen(item.spans, error * rng.standard_normal(item.spans.shape), item.video.extent)
+        lengths = np.diff(rough)
+        anywhere = first + rng.random(lengths.shape) * (last - first - lengths) + lengths * np.array([0, 1])
+        relabel = (rng.random(len(rough)) < 0.5) & (classes > 1)
+        other = (item.labels + relabel * rng.integers(1, max(classes, 2), len(rough))) % classes
+        spans = np.concatenate([rough, np.where(relabel[:, None], rough, anywhere)])
+        labels = np.concatenate([item.labels, other])
+        moved = item.pipeline.move(item.video, spans, labels, error, trust)
+        yield moved.support, is_right(item.spans, item.labels, moved.spans, labels)
+
+
+def _detections(item: HeldOut, trust: float) -> _Examples:
+    """The detector's output. A second detection of one segment is wrong."""
+    moved = item.pipeline.find(item.video, trust)
+    overlaps = tiou(moved.spans[:, None], item.spans[None]) * (moved.labels[:, None] == item.labels)
+    return moved.support, claims(overlaps, [0.5])[0]
+
+
+def _joined(examples: Sequence[_Examples]) -> _Examples:
+    return np.concatenate([support for support, _ in examples]), np.concatenate([right for _, right in examples])
+
+
+def _cross_fitted(groups: Sequence[_Examples], prior: Logistic) -> tuple[FloatArray, NDArray[np.bool_]]:
+    """Each half of the videos, scored by a fit on the other half."""
+    halves = [_joined(half) for half in (groups[::2], groups[1::2]) if half]
+    fits = [fit_logistic(*half, prior) for half in halves[::-1]] if len(halves) == 2 else [prior]
+    return _joined([(fit(support), right) for fit, (support, right) in zip(fits, halves, strict=True)])
+
+
+def fit_confidence(held: Sequence[HeldOut], start: Calibration, classes: int) -> tuple[Calibration, ConfidenceReport]:
+    rng = np.random.default_rng(0)
+    given = [_joined(list(_candidates(item, start.trust, classes, rng))) for item in held if len(item.labels)]
+    found = [_detections(item, start.trust) for item in held]
+    support, right = _joined(found)
+    detected = fit_logistic(support, right, start.detected)
+
+    hits = right[np.argsort(-detected(support))].cumsum()
+    true_count = sum(len(item.labels) for item in held)
+    best_f1 = float(np.max(2 * hits / (np.arange(1, len(hits) + 1) + true_count), initial=0))
+    fitted = {
+        "refined": fit_logistic(*_joined(given), start.refined),
+        "detected": detected,
+        # For true probabilities, F1 peaks at a threshold of half its best value.
+        # That is far steadier on a few videos than the place of the peak itself.
+        "min_confidence": round(max(best_f1 / 2, 0.1), 2),
+    }
+    report = ConfidenceReport(
+        videos=len(held),
+        calibration_error=calibration_error(*_cross_fitted(found, start.detected)),
+        auroc=auroc(*_cross_fitted(given, start.refined)),
+        detection_f1=best_f1,
+    )
+    return start.model_copy(update=fitted), report
+
+
+def calibrate(
+    for_edges: Sequence[HeldOut], for_confidence: Sequence[HeldOut], spec: ModelSpec
+) -> tuple[Calibration, Report]:
+    """Either list may be empty. The paper's form is measured but always trusted, or it would not be the paper's."""
+    for_edges = [item for item in for_edges if len(item.labels)]
+    trust = 1.0 if spec.method == "paper" else choose_trust(for_edges) if for_edges else 0.0
+    std_scale, edges = measure_edges(for_edges, trust) if for_edges else (1.0, [])
+    calibration = spec.calibration.model_copy(update={"trust": trust, "std_scale": std_scale})
+    confidence = None
+    if any(len(item.labels) for item in for_confidence):
+        calibration, confidence = fit_confidence(for_confidence, calibration, len(spec.classes))
+    segments = sum(len(item.labels) for item in for_edges)
+    return calibration, Report(
+        videos=len(for_edges), segments=segments, moves_edges=trust > 0, edges=edges, confidence=confidence
+    )

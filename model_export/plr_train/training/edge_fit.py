@@ -1,0 +1,141 @@
+"""Training the edge model: row networks on the features, then window networks on their held-out evidence."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from plr.core.grid import TimeGrid, resize
+from plr_train.data.augment import View, collate, corrupt, draw_view
+from plr_train.data.dataset import LabelledVideo
+from plr_train.data.folds import Folds, without
+from plr_train.models.edges import EdgeModel
+from plr_train.models.encoder import Encoder
+from plr_train.models.proposals import draw_rough
+from plr_train.models.rows import RowNet
+from plr_train.models.windows import WindowNet
+from plr_train.options import Options
+
+_ROWS_A_STEP = 1536
+# Rough spans for the window networks: for each fold, from at most this many videos, in draws of this size.
+_POOL, _POOL_VIDEOS, _DRAW = 768, 24, 32
+
+
+def edge_steps(steps: int, members: int) -> int:
+    """All the optimiser steps that `fit_edges` takes."""
+    return members * (steps + _window_steps(steps))
+
+
+def _window_steps(steps: int) -> int:
+    return math.ceil(2 * steps / 3)
+
+
+def fit_edges(
+    edges: EdgeModel, encoder: Encoder, folds: Folds, options: Options, steps: int, tick: Callable[[], None]
+) -> None:
+    """`encoder` lends its normalisation only."""
+    rng = np.random.default_rng([options.seed, 2])
+    for index, net in enumerate(edges.row_nets):
+        _optimise(net, _row_loss(net, encoder, without(folds, index), options, rng), steps, tick)
+    edges.eval()
+    pools = [_pool(edges.member(index), encoder, fold, options) for index, fold in enumerate(folds)]
+    for index, net in enumerate(edges.window_nets):
+        others = [draw for other, pool in enumerate(pools) if other != index for draw in pool]
+        _optimise(net, _window_loss(net, others), _window_steps(steps), tick)
+    edges.lengths.copy_(usual_lengths(folds, edges.classes, options))
+
+
+def _optimise(net: nn.Module, loss: Callable[[], Tensor], steps: int, tick: Callable[[], None]) -> None:
+    optimiser = torch.optim.AdamW(net.train().parameters(), weight_decay=0.1, fused=True)
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = 5e-3 * min(10 * (step + 1) / steps, 1 - step / steps)
+        optimiser.zero_grad()
+        loss().backward()
+        optimiser.step()
+        tick()
+    net.eval()
+
+
+def _row_loss(
+    net: nn.Module, encoder: Encoder, videos: Sequence[LabelledVideo], options: Options, rng: np.random.Generator
+) -> Callable[[], Tensor]:
+    assert isinstance(net, RowNet)
+    lengths = np.concatenate([_model_lengths(video, options) for video in videos])
+    crop = int(np.clip(4 * np.median(lengths), 256, _ROWS_A_STEP // 2))
+    longest = min(crop, options.resize_rows or max(video.rows for video in videos))
+    noisy = options.model_copy(
+        update={"crop_rows": crop, "time_scaling": 0.3, "channel_dropout": 0.2, "feature_noise": 0.2}
+    )
+
+    def loss() -> Tensor:
+        picks = rng.integers(len(videos), size=min(_ROWS_A_STEP // longest, 32))
+        features, mask, truth = collate([draw_view(videos[i], noisy, rng) for i in picks], encoder.mean.device)
+        x = encoder.normalise(features)
+        # Each channel gets its own gain and bias, as it would from another camera or person.
+        x = x * (0.3 * torch.randn_like(x[:, :1])).exp() + 0.2 * torch.randn_like(x[:, :1])
+        return net.loss(corrupt(x, noisy), mask, truth)
+
+    return loss
+
+
+@torch.no_grad()
+def _pool(
+    member: EdgeModel, encoder: Encoder, fold: Sequence[LabelledVideo], options: Options
+) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """Draws of (cues, true moves, tolerance) from videos that `member` has not trained on."""
+    videos = [video for video in fold if len(video.labels)]
+    videos = videos[:: math.ceil(len(videos) / _POOL_VIDEOS)]
+    total = sum(len(video.labels) for video in videos)
+    draws = []
+    for video in videos:
+        features, grid = resize(video.read(), TimeGrid(1.0, 0.0), options.resize_rows or video.rows)
+        batch, mask, truth = collate([View(features, grid.to_rows(video.spans), video.labels)], encoder.mean.device)
+        evidence = member.unpack(member(encoder.normalise(batch), mask))
+        for _ in range(math.ceil(_POOL / _DRAW * len(video.labels) / total)):
+            rough = draw_rough(truth, _DRAW)
+            # Distances over another half of the dimensions each time make a few edges look like more.
+            seen = evidence._replace(look=evidence.look * F.dropout(torch.ones_like(evidence.look[:, :1]), 0.5))
+            cues = member.cues(seen, mask.sum(dim=(1, 2)), rough.spans, rough.labels)
+            draws.append((cues[0], rough.wanted[0], rough.tolerance[0]))
+    return draws
+
+
+def _window_loss(net: nn.Module, draws: list[tuple[Tensor, Tensor, Tensor]]) -> Callable[[], Tensor]:
+    assert isinstance(net, WindowNet)
+    cues, wanted, tolerance = map(torch.cat, zip(*draws, strict=True))
+
+    def loss() -> Tensor:
+        picks = torch.randint(len(cues), (64,))
+        x = cues[picks]
+        x = x * F.dropout(torch.ones_like(x[:, :, :1]), 0.25) + 0.2 * torch.randn_like(x)
+        return net.loss(x, wanted[picks], tolerance[picks])
+
+    return loss
+
+
+def _model_lengths(video: LabelledVideo, options: Options) -> np.ndarray:
+    return np.diff(video.spans)[:, 0] * (options.resize_rows or video.rows) / video.rows
+
+
+def usual_lengths(folds: Folds, classes: int, options: Options) -> Tensor:
+    """[C, 2]: each class's mean log length, and how far a new video's lengths stray from it."""
+    videos = [(index, video) for index, fold in enumerate(folds) for video in fold]
+    logs = np.log(np.concatenate([_model_lengths(video, options) for _, video in videos]))
+    labels = np.concatenate([video.labels for _, video in videos])
+    fold_of = np.concatenate([np.full(len(video.labels), index) for index, video in videos])
+
+    def class_means(values: np.ndarray, among: np.ndarray, pull: float) -> np.ndarray:
+        """Pulled towards the mean of all classes, as if by `pull` more segments."""
+        sums, counts = (np.bincount(labels[among], w, classes) for w in (values[among], None))
+        return (sums + pull * values[among].mean()) / (counts + pull)
+
+    everything = np.ones(len(logs), np.bool_)
+    misses = np.ones(len(logs))
+    for index in range(len(folds) if len(folds) > 1 else 0):
+        held = fold_of == index
+        misses[held] = logs[held] - class_means(logs, ~held, 0.3)[labels[held]]
+    spread = np.maximum(0.85 * np.sqrt(class_means(misses**2, everything, 6)), 0.15)
+    return torch.tensor(np.stack([class_means(logs, everything, 0.3), spread], axis=1))

@@ -1,0 +1,38 @@
+"""Saying what training measured, and what follows from it."""
+
+import logging
+
+from plr.cli.terminal import print_table
+from plr.engine.manifest import ModelSpec
+from plr.schemas import Change
+
+log = logging.getLogger(__name__)
+
+
+def print_changes(changes: dict[str, Change]) -> None:
+    print_table(
+        ["", "tIoU before", "after", "better", "worse"],
+        [
+            [name, f"{c.tiou_before:.3f}", f"{c.tiou_after:.3f}", f"{c.better:.0%}", f"{c.worse:.0%}"]
+            for name, c in changes.items()
+        ],
+    )
+
+
+def print_report(spec: ModelSpec) -> None:
+    if (report := spec.report) is None:
+        return
+    if report.edges:
+        print(f"\nRefining {report.segments} held-out segments:")
+        print_changes({f"{row.error:.0%} error" if row.error else "exact labels": row for row in report.edges})
+    if confidence := report.confidence:
+        separation = "" if confidence.auroc is None else f", AUROC {confidence.auroc:.2f}"
+        print(f"Confidence: calibration error {confidence.calibration_error:.3f}{separation}.")
+        print(f"Detection: F1 {confidence.detection_f1:.2f}; default threshold {spec.calibration.min_confidence}.")
+    else:
+        log.warning("Confidence is not calibrated: that takes held-out videos whose classes other videos also show.")
+    if not report.moves_edges:
+        log.warning(
+            "On held-out videos the features gave no reliable evidence on edges, so this model moves nothing; "
+            "label more videos, or check the features and their rate."
+        )

@@ -1,0 +1,62 @@
+"""Pictures of labels and of what refining did to them. Needs matplotlib, from the `train` extra."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from plr.core.annotations import Segment
+from plr.core.files import replacing
+from plr.core.segments import tiou
+from plr.metrics.comparison import Comparison
+from plr.metrics.refinement import calibration_error, reliability
+
+
+def save_timeline(path: Path, title: str, lanes: Mapping[str, Sequence[Segment]]) -> None:
+    """The first lane's edges are drawn through the others, to compare with."""
+    labels = sorted({segment.label or "" for lane in lanes.values() for segment in lane})
+    colours = {label: colormaps["tab10"](index % 10) for index, label in enumerate(labels)}
+    figure = Figure(figsize=(11, 1.2 + 0.5 * len(lanes)), layout="constrained")
+    axes = figure.subplots()
+    for height, lane in enumerate(lanes.values()):
+        bars = [(segment.start, segment.end - segment.start) for segment in lane]
+        fill = [colours[segment.label or ""] for segment in lane]
+        axes.broken_barh(bars, (height - 0.35, 0.7), facecolors=fill, edgecolor="white", alpha=0.8)
+    edges = [edge for segment in next(iter(lanes.values())) for edge in (segment.start, segment.end)]
+    axes.vlines(edges, -0.5, len(lanes) - 0.5, colors="0.2", linewidth=0.6, linestyles="dotted")
+    axes.set_yticks(range(len(lanes)), list(lanes))
+    axes.set(title=title, xlabel="seconds", ylim=(len(lanes) - 0.5, -0.5))
+    figure.legend([Patch(color=colour) for colour in colours.values()], labels, loc="outside right center")
+    _save(figure, path)
+
+
+def save_comparison(path: Path, comparison: Comparison) -> None:
+    figure = Figure(figsize=(12, 4), layout="constrained")
+    overlap, errors, calibration = figure.subplots(1, 3)
+    truth, sides = comparison.truth, {"before": comparison.before, "after": comparison.after}
+
+    overlap.scatter(*(tiou(truth, spans) for spans in sides.values()), s=8, alpha=0.5)
+    overlap.set(title="Each segment (above the line is better)", xlabel="tIoU before", ylabel="tIoU after")
+    for name, spans in sides.items():
+        relative = (spans - truth) / np.diff(truth)
+        errors.hist(relative.ravel().clip(-0.5, 0.5), np.linspace(-0.5, 0.5, 42).tolist(), alpha=0.55, label=name)
+    errors.set(title="Edge errors", xlabel="share of the true length (positive is late)", ylabel="edges")
+    errors.legend()
+
+    claimed, correct, share = reliability(comparison.confidence, comparison.right)
+    calibration.scatter(claimed, correct, s=15 + 400 * share, clip_on=False)
+    error = calibration_error(comparison.confidence, comparison.right)
+    title = f"Calibration (error {error:.3f})" if len(claimed) else "Calibration (the file has no scores)"
+    calibration.set(title=title, xlabel="confidence", ylabel="share right")
+    for axes in (overlap, calibration):
+        axes.axline((0, 0), (1, 1), color="0.4", linewidth=0.8)
+        axes.set(xlim=(0, 1), ylim=(0, 1))
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=110, format=path.suffix[1:].lower())
