@@ -21,7 +21,7 @@ import numpy as np
 from plr import Client
 from plr.api.server import Server
 from plr.core.annotations import Segment, Video, in_subset, spans_of
-from plr.core.segments import tiou
+from plr.core.segments import class_overlaps
 from plr.formats.files import read_annotations
 from plr.metrics.detection import claims, score_detections
 from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
@@ -95,20 +95,13 @@ def score_separation(client, stored, data, videos, on):
         others = [rng.choice([c for c in classes if c != label]) for label in labels]
         thrown = rng.random((len(rough), 1)) * (videos[name].duration - np.diff(rough)) + np.diff(rough) * [0, 1]
         for spans, names in ((rough, labels), (rough, others), (thrown, labels)):
+            best = class_overlaps(spans, names, true, labels).max(axis=1)
             # A random span that happens to be near the truth is no clear case either way.
-            known = np.isin(names, classes) & ((spans is rough) | ~is_near(true, labels, spans, names))
-            names = np.array(names)[known].tolist()
-            confidence += [s.confidence for s in refine(client, stored[name], spans[known], names, classes, 0.1)]
-            right += is_right(true, np.array(labels), spans[known], np.array(names)).tolist()
+            used = np.isin(names, classes) & ((spans is rough) | (best <= 0.3))
+            refined = refine(client, stored[name], spans[used], np.array(names)[used].tolist(), classes, 0.1)
+            confidence += [segment.confidence for segment in refined]
+            right += (best[used] >= 0.5).tolist()
     return {"AUROC": auroc(np.array(confidence), np.array(right))}
-
-
-def overlaps(true, true_labels, spans, labels):
-    return tiou(spans[:, None], true[None]) * (np.array(labels)[:, None] == np.array(true_labels))
-
-
-def is_near(*arguments):
-    return overlaps(*arguments).max(axis=1) > 0.3
 
 
 def score_detecting(client, stored, videos, thresholds):
@@ -116,9 +109,9 @@ def score_detecting(client, stored, videos, thresholds):
     confidence, once, at_all = np.array([s.confidence for name in videos for s in found[name]]), [], []
     for name, video in videos.items():
         true = spans_of(video.segments), [s.label for s in video.segments]
-        matrix = overlaps(*true, spans_of(found[name]), [s.label for s in found[name]])
+        matrix = class_overlaps(spans_of(found[name]), [s.label for s in found[name]], *true)
         once += claims(matrix, [0.5])[0].tolist()
-        at_all += (matrix >= 0.5).any(axis=1).tolist()
+        at_all += is_right(matrix).tolist()
 
     def scored(floor):
         kept = {

@@ -25,7 +25,7 @@ def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
     try:
         learner.load_state_dict(part_of(run.load("detector") or {}, "average"))
         if edges:
-            edges.load_state_dict(run.load("edges") or {})
+            edges.load_state_dict(part_of(run.load("edges") or {}, "edges"))
     except RuntimeError:
         raise BundleError(f"the checkpoints in {run.folder} do not fit its run.json; train again") from None
     return learner, edges

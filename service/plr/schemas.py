@@ -34,7 +34,7 @@ def _not_boolean(value: Any) -> Any:
 
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 Share = Annotated[Number, Field(ge=0, le=1)]
-Identifier = StrictInt | StrictStr
+Identifier = Annotated[StrictInt | StrictStr, BeforeValidator(lambda v: v.item() if isinstance(v, np.generic) else v)]
 _Row = Annotated[list[float], Field(fail_fast=True)]
 
 
@@ -49,7 +49,7 @@ class Candidate(_Input):
     id: Identifier | None = Field(None, description="Returned as given.")
     start: Number
     end: Number
-    label: Annotated[str, AfterValidator(clean)] | None = Field(
+    label: Annotated[str | None, AfterValidator(lambda name: clean(name or "") or None)] = Field(
         None, description="One of the model's classes. Kept if given, predicted if not."
     )
 
@@ -148,6 +148,7 @@ class EdgeReport(Change):
 class ConfidenceReport(BaseModel):
     videos: int
     calibration_error: float = Field(description="Expected calibration error on the detector's output.")
+    calibration_error_kept: float | None = Field(description="The same on those above the default threshold.")
     auroc: float | None = Field(description="How well confidence tells right candidates from wrong ones.")
     detection_f1: float = Field(description="F1 of the detections at the best threshold.")
 

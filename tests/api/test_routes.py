@@ -81,6 +81,7 @@ def test_bad_arrays_are_named_on_every_route(http, data, cause):
     [
         ({"candidates": [*ONE, {"id": "b", "start": 5, "end": 5}]}, "candidate 2 (id 'b'): it ends at 5 s"),
         ({"candidates": [{"start": 10, "end": 12}]}, "wholly outside the video, whose features cover 0 to 10 s"),
+        ({"candidates": [{"start": 0, "end": 9000}]}, "far outside"),
         ({"candidates": [{"start": -3, "end": 0}]}, "wholly outside"),
         ({"candidates": [ONE[0] | {"label": "Stir"}]}, "unknown label 'Stir'; leave it out or use one of 'stir'"),
         ({"candidates": [{"start": float("nan"), "end": 2}]}, "candidates[0].start: give a finite number"),
@@ -115,6 +116,7 @@ def test_bad_requests_are_named(http, fields, cause):
         ("/refine", {"files": {"file": npy(GOOD)}}, 422),
         ("/refine", {"json": {"features_id": "../../manifest", "candidates": []}}, 404),
         ("/features", {"files": {"features": npy(GOOD)}}, 415),
+        ("/detect?rate=8", {"files": {"features": npy(GOOD)}}, 422),
         ("/features?rate=fast", {"content": npy(GOOD)}, 422),
     ],
 )

@@ -114,3 +114,13 @@ def test_threshold_ranges_include_their_end():
 @pytest.mark.parametrize("text", ["0", "50", "0.7:0.3:0.1", "0.3:0.7:0", "0.3:0.7", "nan"])
 def test_bad_thresholds_are_refused(cli, text):
     assert "--tiou" in cli("evaluate", "a.json", "b.json", "--tiou", text).error
+
+
+def test_refining_twice_keeps_the_first_edges_and_the_users_own_fields(run, tmp_path):
+    (tmp_path / "0.csv").write_text("video,start,end,label,weight\ntest_00,8,18.8,chop,70kg")
+
+    run("refine", tmp_path / "0.csv", "--out", tmp_path / "1.csv")
+    run("refine", tmp_path / "1.csv", "--out", tmp_path / "2.csv")
+
+    (segment,) = read_annotations(tmp_path / "2.csv")["test_00"].segments
+    assert [segment.extra[f"original_{key}"] for key in ("start", "end", "weight")] == ["8.0", "18.8", "70kg"]

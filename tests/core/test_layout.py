@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plr.core.layout import keep_layout
-from plr.core.segments import tiou
 
 
 def adjusted(given, moved, std=((1, 1), (1, 1))):
@@ -19,7 +18,7 @@ def test_separate_segments_stop_where_they_meet():
     assert adjusted([[0, 10], [11, 20]], [[0, 13], [9, 20]]).tolist() == [[0, 11], [11, 20]]
 
 
-@pytest.mark.parametrize("second", [[12, 20], [0, 10], [1, 11], [1, 3]], ids=["apart", "same", "alike", "inside"])
+@pytest.mark.parametrize("second", [[12, 20], [0, 10], [1, 3]], ids=["apart", "same", "inside"])
 def test_segments_that_are_not_in_conflict_move_freely(second):
     moved = [[1.3, 10.7], [second[0] - 0.9, second[1] - 0.6]]
 
@@ -43,5 +42,14 @@ def test_the_arrangement_and_the_cap_always_hold(seed, count, cap):
             assert new[i, 1] == new[j, 0]
         if old[i, 1] <= old[j, 0]:
             assert new[i, 1] <= new[j, 0]
-        if (old[i] < old[j]).all() and tiou(old[i], old[j]) < 0.5:
+        if (old[i] < old[j]).all():
             assert (new[i] <= new[j]).all()
+
+
+def test_a_crowd_of_near_copies_still_moves():
+    rng = np.random.default_rng(0)
+    old = np.array([10, 20]) + rng.normal(0, 1, (500, 2))
+
+    new = keep_layout(old, np.array([10, 20]) + rng.normal(0, 0.1, old.shape), np.ones_like(old))
+
+    assert abs(new - [10, 20]).max() < 0.5

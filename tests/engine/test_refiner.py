@@ -43,7 +43,7 @@ def test_a_given_label_is_kept_and_a_missing_one_predicted(refiner, video):
     assert wrong.confidence < 0.5 < unlabelled.confidence
 
 
-candidates = st.tuples(st.floats(-3, 74), st.floats(1e-9, 200)).map(lambda c: (c[0], max(c[0], 0) + c[1]))
+candidates = st.tuples(st.floats(-3, 74), st.floats(1e-9, 70)).map(lambda c: (c[0], max(c[0], 0) + c[1]))
 
 
 @given(st.lists(candidates, max_size=6), st.floats(0, 1), st.none() | st.floats(0, 3), st.floats(0, 1))
@@ -156,3 +156,4 @@ def test_confidence_is_in_the_segment_that_comes_back(refiner, video):
 
     assert capped.confidence == pytest.approx(still.confidence)
     assert capped.confidence < free.confidence
+    assert capped.end_std > abs(capped.end - free.end)

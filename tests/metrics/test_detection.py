@@ -52,7 +52,12 @@ def test_other_subsets_are_left_out_and_unknown_videos_count_as_wrong(caplog):
 
 @pytest.mark.parametrize(
     ("predictions", "subset", "cause"),
-    [(SPLIT, None, "--subset"), (SPLIT, "val", "no subset 'val'"), ({"c": Video([])}, None, "same videos")],
+    [
+        (SPLIT, None, "--subset"),
+        (SPLIT, "val", "no subset 'val'"),
+        ({"c": Video([])}, None, "same videos"),
+        ({"b": Video([Segment(2, 1)])}, None, "segment 1: it ends at 1 s"),
+    ],
 )
 def test_files_that_do_not_pair_are_refused(predictions, subset, cause):
     with pytest.raises(InputError, match=cause):

@@ -43,3 +43,4 @@ def test_before_and_after_by_hand(evaluate, tmp_path):
 
 def test_files_that_are_not_a_pair_are_refused(evaluate):
     assert "different numbers of segments for 'v'" in evaluate("v,0,10,a").error
+    assert "another order" in evaluate("v,50,60,a\nv,20,30,b\nv,0,10,a").error

@@ -40,12 +40,12 @@ def quiet(*_):
     pass
 
 
-@pytest.mark.parametrize("stage", ["detector", "edges", "detector-without"])
-def test_a_stopped_run_resumes_to_the_same_model(dataset, whole_run, tmp_path, monkeypatch, stage):
+@pytest.mark.parametrize(("stage", "step"), [("detector", 4), ("edges", 14), ("detector-without", 4)])
+def test_a_stopped_run_resumes_to_the_same_model(dataset, whole_run, tmp_path, monkeypatch, stage, step):
     monkeypatch.setattr("plr_train.training.loop._CHECKPOINT_SECONDS", 0)
 
     def stop(title, done, *_):
-        if title.startswith(stage) and done == 4:
+        if title.startswith(stage) and done == step:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -56,6 +56,7 @@ def test_a_stopped_run_resumes_to_the_same_model(dataset, whole_run, tmp_path, m
     resumed = train_run(dataset, whole_run.record.options, tmp_path, "cpu", lambda *step: seen.append(step[:2]))
 
     assert ("detector", 1) not in seen
+    assert (("edges", 1) in seen) == (stage == "detector")
     assert resumed.result() == whole_run.result()
     for part in ("detector", "edges"):
         torch.testing.assert_close(resumed.load(part), whole_run.load(part), rtol=0, atol=0)
@@ -109,7 +110,7 @@ def test_hidden_labels_and_other_subsets_cannot_change_the_model(cli, demo, tmp_
     features = shutil.copytree(demo.features, tmp_path / "features")
     for name, entry in document["database"].items():
         if name not in ("train_00", "train_01"):
-            entry["annotations"] = [{"segment": [0, 1], "label": "leak"}]
+            entry["annotations"] = [{"segment": [9, 1], "label": "leak"}]
             (features / f"{name}.npy").write_text("never opened")
     (tmp_path / "scrambled.json").write_text(json.dumps(document))
     common = ["--labelled", tmp_path / "ids.txt", "--method", "supervised", *QUICK]
@@ -185,3 +186,12 @@ def test_the_schedule_by_hand(dataset):
     assert sorted(index for step in range(10, 20) for index in schedule.batch(step)) == list(range(20))
     assert [schedule.learning_rate(step) for step in (0, 99, 250, 400)] == pytest.approx([1e-6, 1e-4, 5e-5, 0])
     assert [schedule.ema_decay(step) for step in (0, 90, 10**5)] == pytest.approx([0.1, 0.91, 0.999])
+
+
+def test_a_stray_segment_among_hundreds_is_left_out_with_a_warning(demo, caplog):
+    labels = {"train_00": Video([Segment(1, 2, "a")] * 300 + [Segment(900, 901, "b")])}
+
+    dataset = load_dataset(labels, FeatureFolder(demo.features), 4)
+
+    assert dataset.classes == ["a"]
+    assert "Left out: video 'train_00': segment 301" in caplog.text

@@ -18,6 +18,9 @@ from plr.formats.features import FeatureFolder, open_npy
 
 log = logging.getLogger(__name__)
 
+# Published sets hold a few empty or misplaced segments. More than this share points to a mistake.
+_STRAY_SHARE = 0.005
+
 
 @dataclass(frozen=True)
 class LabelledVideo:
@@ -46,6 +49,8 @@ class Dataset:
 
 
 def training_subset(annotations: Annotations, subset: str | None) -> Annotations:
+    if subset is None and not subsets_of(annotations):
+        return annotations
     # "validation" is the training set in some published files and the test set in others: never guessed.
     default = "training" if "training" in subsets_of(annotations) else "train"
     return in_subset(annotations, subset or default)
@@ -67,7 +72,6 @@ def load_dataset(
     labelled: Annotations, folder: FeatureFolder, rate: float | None = None, offset: float | None = None
 ) -> Dataset:
     segments = {name: labelled[name].segments or () for name in sorted(labelled)}
-    classes = sorted({s.label for video in segments.values() for s in video if s.label is not None})
     if not any(segments.values()):
         raise InputError("there are no labelled segments to learn from; check --subset and --labelled")
     paths = folder.paths(segments)
@@ -81,13 +85,16 @@ def load_dataset(
     durations = {name: video.duration for name, video in labelled.items() if video.duration}
     grid = TimeGrid.at(_checked_rate(rate, {name: shapes[name][0] for name in durations}, durations), offset)
 
+    segments = _usable(segments, {name: grid.extent(shape[0]) for name, shape in shapes.items()})
+    classes = sorted({str(segment.label) for video in segments.values() for segment in video})
+
     videos, moments, digest = [], [], hashlib.sha256(repr((grid, classes)).encode())
     for name, path in paths.items():
         stored = open_npy(path, width)
         with about(path):
             features = as_features(stored)
-        with about(f"video {name!r}"):
-            spans, labels = _in_rows(segments[name], classes, grid, len(features))
+        spans = grid.to_rows(spans_of(segments[name]).clip(*grid.extent(len(features))))
+        labels = np.array([classes.index(str(segment.label)) for segment in segments[name]], np.int64)
         videos.append(LabelledVideo(name, path, len(features), spans, labels))
         moments.append((features.mean(axis=0, dtype=np.float64), features.var(axis=0, dtype=np.float64)))
         for part in (name.encode(), features.data, spans.tobytes(), labels.tobytes()):
@@ -96,15 +103,26 @@ def load_dataset(
     return Dataset(videos, classes, grid, mean, std, digest.hexdigest())
 
 
-def _in_rows(segments: Sequence[Segment], classes: list[str], grid: TimeGrid, rows: int) -> tuple[FloatArray, IntArray]:
-    labels = []
-    for number, segment in enumerate(segments, 1):
-        with about(f"segment {number}"):
-            check_interval(segment.start, segment.end, grid.extent(rows))
+def _usable(
+    segments: dict[str, Sequence[Segment]], extents: dict[str, tuple[float, float]]
+) -> dict[str, Sequence[Segment]]:
+    usable: dict[str, list[Segment]] = {name: [] for name in segments}
+    faults = []
+    for name, listed in segments.items():
+        for number, segment in enumerate(listed, 1):
+            where = f"video {name!r}: segment {number}"
             if segment.label is None:
-                raise InputError("it has no label; training needs a class for every segment")
-            labels.append(classes.index(segment.label))
-    return grid.to_rows(spans_of(segments).clip(*grid.extent(rows))), np.array(labels, np.int64)
+                raise InputError(f"{where} has no label; training needs a class for every segment")
+            try:
+                check_interval(segment.start, segment.end, extents[name])
+                usable[name].append(segment)
+            except InputError as error:
+                faults.append(f"{where}: {error}")
+    if len(faults) > _STRAY_SHARE * sum(map(len, segments.values())):
+        raise InputError(faults[0] + (f" ({len(faults) - 1} more segments are unusable)" if faults[1:] else ""))
+    for fault in faults:
+        log.warning("Left out: %s.", fault)
+    return dict(usable)
 
 
 def _checked_rate(rate: float | None, rows: dict[str, int], durations: dict[str, float]) -> float:
@@ -115,7 +133,9 @@ def _checked_rate(rate: float | None, rows: dict[str, int], durations: dict[str,
             raise InputError(
                 "the annotations' durations do not fix one feature rate; give --rate, in feature rows a second"
             )
-        log.info("Using %.6g rows a second, from the videos' durations; --rate overrides it.", implied)
+        # Videos of one length agree on a rate even if a feature window has cost each of them some rows.
+        level = logging.INFO if len(set(rows.values())) > 1 else logging.WARNING
+        log.log(level, "Using %.6g rows a second, from the videos' durations; --rate overrides it.", implied)
         return float(f"{implied:.6g}")
     # A feature window leaves a few rows fewer than the duration suggests.
     off = [name for name in rows if abs(rows[name] - rate * durations[name]) > max(8, 0.1 * rows[name])]

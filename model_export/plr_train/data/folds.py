@@ -33,6 +33,19 @@ def without(folds: Folds, index: int) -> list[LabelledVideo]:
     return [video for other, fold in enumerate(folds) if other != index for video in fold]
 
 
+def segment_count(videos: Sequence[LabelledVideo]) -> int:
+    return sum(len(video.labels) for video in videos)
+
+
+def familiar(folds: Folds) -> Folds:
+    """Of each fold, the videos whose classes the other folds mostly show, as training does for a user's videos."""
+    kept = []
+    for index, fold in enumerate(folds):
+        seen = [label for video in without(folds, index) for label in video.labels]
+        kept.append([video for video in fold if np.isin(video.labels, seen).sum() >= 0.75 * len(video.labels)])
+    return kept
+
+
 def _pieces(video: LabelledVideo) -> list[LabelledVideo]:
     """A lone recording, cut between segments into stretches that stand in for videos."""
     order = np.argsort(video.spans[:, 0])

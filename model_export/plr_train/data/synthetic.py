@@ -9,6 +9,7 @@ import numpy as np
 from plr.core.arrays import FloatArray
 from plr.core.errors import InputError
 from plr.core.grid import TimeGrid
+from plr.metrics.refinement import roughen
 
 CLASSES = ("chop", "pour", "stir", "wipe")
 GRID = TimeGrid.at(4.0)
@@ -47,8 +48,7 @@ def write_synthetic(folder: Path, error: float) -> None:
             database[name] = {"subset": subset, "duration": duration, "annotations": segments}
             if subset == "test":
                 spans = np.array([segment["segment"] for segment in segments])
-                spans += rng.normal(0, error, spans.shape).clip(-0.4, 0.4) * np.diff(spans)
-                moved = spans.clip(0, duration).round(2).tolist()
+                moved = roughen(spans, rng.normal(0, error, spans.shape), (0, duration)).round(2).tolist()
                 rough[name] = [old | {"segment": span} for old, span in zip(segments, moved, strict=True)]
     (folder / "annotations.json").write_text(json.dumps({"database": database}))
     (folder / "rough.json").write_text(json.dumps({"results": rough}))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from plr_train.models.posterior import locate
 from plr_train.models.rows import RowNet
 from plr_train.models.spans import length, sample
-from plr_train.models.windows import Evidence, WindowCues, WindowNet
+from plr_train.models.windows import Evidence, WindowCues, WindowNet, with_learnt
 
 _LOOK_WIDTH, _MIX_WIDTH = 64, 16
 
@@ -33,6 +33,9 @@ class EdgeModel(nn.Module):
         self.mix = nn.Buffer(_sketch(classes + 1, _MIX_WIDTH))
         # The mean and spread of each class's log length, in rows.
         self.lengths = nn.Buffer(torch.ones(classes, 2))
+        # 0 for a class whose segments come mostly from one video. What the row networks learn of its edges
+        # may be that video's habit, and no other video can tell, so it goes by the features alone.
+        self.confirmed = nn.Buffer(torch.ones(classes))
         self.width = 3 * (classes + 1) + self.look.shape[1] + self.mix.shape[1]
 
     def member(self, index: int) -> "EdgeModel":
@@ -59,13 +62,18 @@ class EdgeModel(nn.Module):
         at = spans[..., :1] + torch.linspace(0.05, 0.95, 10, device=spans.device) * length(spans)
         return sample(evidence.by_class[..., 0], at, rows).mean(dim=2)
 
+    def surprise(self, spans: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The log of each span's length over its class's usual one, and the spread of that log: [B, N, 1]"""
+        usual = self.lengths[labels]
+        return length(spans).log() - usual[..., :1], usual[..., 1:]
+
     def locate(
         self, evidence: Evidence, rows: Tensor, spans: Tensor, labels: Tensor, tolerance: Tensor, trust: Tensor
     ) -> tuple[Tensor, Tensor]:
         """-> how far to move each edge, and its standard deviation, both [B, N, 2] in rows"""
         cues = self.cues(evidence, rows, spans, labels).flatten(0, 1)
+        cues = with_learnt(cues, cues * self.confirmed[labels].view(-1, 1, 1, 1))
         likelihood = torch.stack([net(cues) for net in self.window_nets]).mean(dim=0)
-        usual, spread = self.lengths[labels.flatten()].unbind(dim=1)
-        surprise = length(spans).flatten().log() - usual
+        surprise, spread = (part.flatten() for part in self.surprise(spans, labels))
         move, std = locate(trust * likelihood, surprise, spread, tolerance.clamp(min=1e-6))
         return move.view_as(spans) * length(spans), std.view_as(spans) * length(spans)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from plr_train.models.edges import EdgeModel
-from plr_train.models.posterior import SHORTEST
+from plr_train.models.posterior import SHORTEST, unusualness
 from plr_train.models.region import Reading, RegionHead
 from plr_train.models.spans import length, sample
 
@@ -63,7 +63,7 @@ def _vote_support(votes: Reading, labels: Tensor) -> Tensor:
 
 
 def _logit(chance: Tensor) -> Tensor:
-    return ((chance + 1e-3) / (1 + 1e-3 - chance)).log()
+    return ((chance + 1e-5) / (1 - chance).clamp(min=1e-3)).log()
 
 
 class EdgePlsr(nn.Module):
@@ -99,7 +99,8 @@ class EdgePlsr(nn.Module):
         share = self.edges.shares(evidence, rows, moved).gather(2, labels[..., None])
         at_edges = sample(evidence.by_class, moved, rows, lane=labels[..., None])
         edge_chance = (at_edges[:, :, 0, 1:2] * at_edges[:, :, 1, 2:]).sqrt()
-        support = _logit(torch.cat([_vote_support(votes, labels), share, edge_chance], dim=2))
+        chances = torch.cat([_vote_support(votes, labels), share, edge_chance], dim=2)
+        support = torch.cat([_logit(chances), -unusualness(*self.edges.surprise(moved, labels))], dim=2)
         return Refinement(shift, std * (tolerance > 0), predicted, support, mean_entropy(votes.logits))
 
 

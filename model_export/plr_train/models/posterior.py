@@ -9,7 +9,9 @@ from plr_train.models.windows import BINS, REACH, to_bin
 _STEPS = 41
 # The prior gives this chance that the caller's edges are nearly right, within this share of the tolerance.
 # That is what leaves good labels alone until the evidence against them is strong.
-_GOOD_CHANCE, _GOOD_SHARE = 0.2, 0.15
+_GOOD_CHANCE, _GOOD_SHARE = 0.1, 0.15
+# A move of less than this many standard deviations is not made; from twice that, it is made in full.
+_DEAD_ZONE = 0.25
 # Refining keeps at least this share of a span's length.
 SHORTEST = 0.2
 
@@ -21,6 +23,11 @@ def _prior(start: Tensor, end: Tensor, ratio: Tensor, tolerance: Tensor) -> Tens
     rough = (-squared / ratio**2 / 2 - 3 * ratio.log()).flatten().softmax(dim=0)
     good = (-squared / _GOOD_SHARE**2 / 2).flatten().softmax(dim=0)
     return ((1 - _GOOD_CHANCE) * rough + _GOOD_CHANCE * good + 1e-30).log().view(_STEPS, _STEPS)
+
+
+def unusualness(surprise: Tensor, spread: Tensor) -> Tensor:
+    """Minus the log-density of Student's t with 4 degrees of freedom: an odd length is a hint, never a verdict."""
+    return 2.5 * (1 + (surprise / (2 * spread)) ** 2).log()
 
 
 def locate(likelihood: Tensor, surprise: Tensor, spread: Tensor, tolerance: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,9 +44,8 @@ def locate(likelihood: Tensor, surprise: Tensor, spread: Tensor, tolerance: Tens
 
     start, end = moves[:, None], moves[None, :]
     ratio = (1 + end - start).clamp(min=SHORTEST)
-    # Student's t with 4 degrees of freedom: an unusual length is a hint, never a verdict.
-    unusual = (1 + ((surprise[:, None, None] + ratio.log()) / (2 * spread[:, None, None])) ** 2).log()
-    joint = curves[:, 0, :, None] + curves[:, 1, None, :] + _prior(start, end, ratio, tolerance) - 2.5 * unusual
+    unusual = unusualness(surprise[:, None, None] + ratio.log(), spread[:, None, None])
+    joint = curves[:, 0, :, None] + curves[:, 1, None, :] + _prior(start, end, ratio, tolerance) - unusual
     joint = joint.flatten(1).softmax(dim=1).view(-1, _STEPS, _STEPS)
     marginal = torch.stack([joint.sum(dim=2), joint.sum(dim=1)], dim=1)
 
@@ -49,4 +55,5 @@ def locate(likelihood: Tensor, surprise: Tensor, spread: Tensor, tolerance: Tens
     steps_below = ((0.5 - marginal.cumsum(dim=2)) / marginal + 1).clamp(0, 1).sum(dim=2)
     step = 2 * reach / (_STEPS - 1)
     median = (steps_below - _STEPS / 2) * step
-    return median, ((marginal * (moves - median[..., None]) ** 2).sum(dim=2) + step**2 / 12).sqrt()
+    std = ((marginal * (moves - median[..., None]) ** 2).sum(dim=2) + step**2 / 12).sqrt()
+    return median * (median.abs() / (_DEAD_ZONE * std) - 1).clamp(0, 1), std

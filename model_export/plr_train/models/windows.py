@@ -16,6 +16,8 @@ BINS = 41
 # How far a window reaches each way, as a share of the span's length.
 REACH = 0.6
 _CUES, _HIDDEN = 19, 16
+# The first cues come from the features alone; the rest, from the row networks.
+_PLAIN_CUES = 7
 _INSIDE_SAMPLES = 8
 
 
@@ -30,6 +32,11 @@ class Evidence(NamedTuple):
 def to_bin(offset: Tensor) -> Tensor:
     """An offset from a window's centre, in lengths -> its fractional bin."""
     return (offset / REACH + 1) * ((BINS - 1) / 2)
+
+
+def with_learnt(cues: Tensor, learnt: Tensor) -> Tensor:
+    """`cues`, with those of the row networks taken from `learnt`."""
+    return torch.cat([cues[..., :_PLAIN_CUES], learnt[..., _PLAIN_CUES:]], dim=-1)
 
 
 def _contrasts() -> Tensor:
@@ -66,10 +73,10 @@ class WindowCues(nn.Module):
         in_video = ((rows.view(-1, 1, 1, 1) - 0.5 - at).minimum(at + 0.5) + 0.5).clamp(0, 1)
         inside = spans[..., :1] + self.inside * length(spans)
         cues = [
-            torch.stack([in_video, self.inward.expand_as(at), own[..., 0], anyone[..., 0]], dim=4),
-            (own[..., :1] + 1e-2).log() / 3,
-            (edges + 1e-3).log() / 3 + 1,
+            torch.stack([in_video, self.inward.expand_as(at)], dim=4),
             self._distances(evidence.look, rows, at, inside),
+            torch.stack([own[..., 0], (own[..., 0] + 1e-2).log() / 3, anyone[..., 0]], dim=4),
+            (edges + 1e-3).log() / 3 + 1,
             self._distances(evidence.mix, rows, at, inside),
         ]
         return torch.cat(cues, dim=4)

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plr.core.arrays import FloatArray, IntArray
-from plr.core.segments import tiou
+from plr.core.segments import RIGHT_TIOU, class_overlaps, tiou
 from plr.engine.manifest import Calibration, Logistic, ModelSpec
-from plr.engine.pipeline import Encoded, Pipeline
+from plr.engine.pipeline import Encoded, Moved, Pipeline
 from plr.metrics.detection import claims
 from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
 from plr.schemas import DEFAULT_TOLERANCE, ConfidenceReport, EdgeReport, Report
@@ -38,6 +38,9 @@ class HeldOut:
     spans: FloatArray  # in seconds
     labels: IntArray
 
+    def overlaps(self, moved: Moved) -> FloatArray:
+        return class_overlaps(moved.spans, moved.labels, self.spans, self.labels)
+
 
 def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> list[HeldOut]:
     pipeline = Pipeline(TorchNetwork(model), spec)
@@ -47,13 +50,15 @@ def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> 
     ]
 
 
-def uncalibrated(supports: int) -> Calibration:
+def uncalibrated(method: str) -> Calibration:
     """Where the fits start from, and what stands where there is nothing to fit on."""
+    # In the order of the refiner's support: class, overlap, then the rows' class, their edges, and length.
+    count = 2 if method == "paper" else 5
     return Calibration(
         trust=1.0,
         std_scale=1.0,
-        refined=Logistic(weights=(0.25,) * supports, bias=0.5),
-        detected=Logistic(weights=(0.1,) * supports + (1.0,), bias=0.5),
+        refined=Logistic(weights=(0.3, 0.0, 0.1, 0.25, 0.2)[:count], bias=2.0),
+        detected=Logistic(weights=(*(0.05, 0.1, 0.1, 0.15, 0.1)[:count], 1.0), bias=0.5),
         min_confidence=0.3,
     )
 
@@ -106,7 +111,10 @@ def choose_trust(held: Sequence[HeldOut]) -> float:
 
     tried = {trust: scores(held, trust) for trust in _TRUSTS}
     # Harm to exact labels counts too, but less: the caller has said that the labels are rough.
-    best = max(tried, key=lambda trust: np.dot(tried[trust].mean(axis=1), (0.2, 1, 1)))
+    merit = {trust: np.average(values, axis=0, weights=(0.1, 1, 1)) for trust, values in tried.items()}
+    best = max(merit, key=lambda trust: merit[trust].mean())
+    # Stay as near to what the window networks learnt as the few held-out videos allow.
+    best = min((t for t in merit if not _surely_above_zero(merit[best] - merit[t])), key=lambda t: abs(t - 1))
     over_input = (tried[best] - scores(held, 0.0))[1:]
     over_chance = (tried[best] - scores([_out_of_step(item) for item in held], best))[1:]
     helps = all(_surely_above_zero(gains.mean(axis=0)) for gains in (over_input, over_chance))
@@ -126,9 +134,9 @@ _Examples = tuple[FloatArray, NDArray[np.bool_]]
 
 
 def _candidates(item: HeldOut, trust: float, classes: int, rng: np.random.Generator) -> Iterator[_Examples]:
-    """Rough true segments, and as many again that have another class or lie anywhere."""
+    """Rough true segments, as many again that have another class or lie anywhere, and the best detections."""
     first, last = item.video.extent
-    for error in (0.1, 0.2) * 2 if len(item.labels) else ():
+    for error in (0.1, 0.2) * 2:
         rough = roughen(item.spans, error * rng.standard_normal(item.spans.shape), item.video.extent)
         lengths = np.diff(rough)
         anywhere = first + rng.random(lengths.shape) * (last - first - lengths) + lengths * np.array([0, 1])
@@ -137,14 +145,16 @@ def _candidates(item: HeldOut, trust: float, classes: int, rng: np.random.Genera
         spans = np.concatenate([rough, np.where(relabel[:, None], rough, anywhere)])
         labels = np.concatenate([item.labels, other])
         moved = item.pipeline.move(item.video, spans, labels, error, trust)
-        yield moved.support, is_right(item.spans, item.labels, moved.spans, labels)
+        yield moved.support, is_right(item.overlaps(moved))
+    # Callers also send a detector's output, whose mistakes look far more like the real thing.
+    found = item.pipeline.find(item.video, trust).take(slice(2 * len(item.labels)))
+    yield found.support[:, :-1], is_right(item.overlaps(found))
 
 
 def _detections(item: HeldOut, trust: float) -> _Examples:
-    """The detector's output. A second detection of one segment is wrong."""
+    """The detector's output, in which a second detection of one segment is wrong."""
     moved = item.pipeline.find(item.video, trust)
-    overlaps = tiou(moved.spans[:, None], item.spans[None]) * (moved.labels[:, None] == item.labels)
-    return moved.support, claims(overlaps, [0.5])[0]
+    return moved.support, claims(item.overlaps(moved), [RIGHT_TIOU])[0]
 
 
 def _joined(examples: Sequence[_Examples]) -> _Examples:
@@ -168,16 +178,20 @@ def fit_confidence(held: Sequence[HeldOut], start: Calibration, classes: int) ->
     hits = right[np.argsort(-detected(support))].cumsum()
     true_count = sum(len(item.labels) for item in held)
     best_f1 = float(np.max(2 * hits / (np.arange(1, len(hits) + 1) + true_count), initial=0))
+    # For true probabilities, F1 peaks at a threshold of half its best value.
+    # That is far steadier on a few videos than the place of the peak itself.
+    threshold = round(max(best_f1 / 2, 0.1), 2)
+    chance, outcome = _cross_fitted(found, start.detected)
+    kept = chance >= threshold
     fitted = {
         "refined": fit_logistic(*_joined(given), start.refined),
         "detected": detected,
-        # For true probabilities, F1 peaks at a threshold of half its best value.
-        # That is far steadier on a few videos than the place of the peak itself.
-        "min_confidence": round(max(best_f1 / 2, 0.1), 2),
+        "min_confidence": threshold,
     }
     report = ConfidenceReport(
         videos=len(held),
-        calibration_error=calibration_error(*_cross_fitted(found, start.detected)),
+        calibration_error=calibration_error(chance, outcome),
+        calibration_error_kept=calibration_error(chance[kept], outcome[kept]) if kept.any() else None,
         auroc=auroc(*_cross_fitted(given, start.refined)),
         detection_f1=best_f1,
     )

@@ -1,7 +1,8 @@
 """Training the edge model: row networks on the features, then window networks on their held-out evidence."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -11,58 +12,74 @@ from torch.nn import functional as F
 from plr.core.grid import TimeGrid, resize
 from plr_train.data.augment import View, collate, corrupt, draw_view
 from plr_train.data.dataset import LabelledVideo
-from plr_train.data.folds import Folds, without
+from plr_train.data.folds import Folds, segment_count, without
 from plr_train.models.edges import EdgeModel
 from plr_train.models.encoder import Encoder
 from plr_train.models.proposals import draw_rough
 from plr_train.models.rows import RowNet
-from plr_train.models.windows import WindowNet
+from plr_train.models.windows import WindowNet, with_learnt
 from plr_train.options import Options
+from plr_train.training.trainer import seed_torch
 
 _ROWS_A_STEP = 1536
 # Rough spans for the window networks: for each fold, from at most this many videos, in draws of this size.
 _POOL, _POOL_VIDEOS, _DRAW = 768, 24, 32
+# A class counts as confirmed from this many videos' worth of evenly spread segments.
+_CONFIRMING_VIDEOS = 1.5
 
-
-def edge_steps(steps: int, members: int) -> int:
-    """All the optimiser steps that `fit_edges` takes."""
-    return members * (steps + _window_steps(steps))
-
-
-def _window_steps(steps: int) -> int:
-    return math.ceil(2 * steps / 3)
+# Cues, true moves and tolerances.
+_Draw = tuple[Tensor, Tensor, Tensor]
 
 
 def fit_edges(
-    edges: EdgeModel, encoder: Encoder, folds: Folds, options: Options, steps: int, tick: Callable[[], None]
-) -> None:
-    """`encoder` lends its normalisation only."""
-    rng = np.random.default_rng([options.seed, 2])
-    for index, net in enumerate(edges.row_nets):
-        _optimise(net, _row_loss(net, encoder, without(folds, index), options, rng), steps, tick)
+    edges: EdgeModel,
+    encoder: Encoder,
+    folds: Folds,
+    options: Options,
+    steps: int,
+    done: int,
+    progress: Callable[[int, int], None],
+) -> Iterator[int]:
+    """Train the networks after the first `done`, yielding the count after each. `encoder` lends its normalisation."""
     edges.eval()
-    pools = [_pool(edges.member(index), encoder, fold, options) for index, fold in enumerate(folds)]
-    for index, net in enumerate(edges.window_nets):
-        others = [draw for other, pool in enumerate(pools) if other != index for draw in pool]
-        _optimise(net, _window_loss(net, others), _window_steps(steps), tick)
     edges.lengths.copy_(usual_lengths(folds, edges.classes, options))
+    counts = np.array([np.bincount(video.labels, minlength=edges.classes) for fold in folds for video in fold])
+    effective_videos = counts.sum(axis=0) ** 2 / np.maximum((counts**2).sum(axis=0), 1)
+    edges.confirmed.copy_(torch.from_numpy(effective_videos >= _CONFIRMING_VIDEOS))
+
+    @cache
+    def pool(index: int) -> list[_Draw]:
+        seed_torch(np.random.default_rng([options.seed, 2, index]))
+        return _pool(edges.member(index), encoder, folds[index], options)
+
+    nets = [*edges.row_nets, *edges.window_nets]
+    lengths = [steps if isinstance(net, RowNet) else math.ceil(0.8 * steps) for net in nets]
+    for number, net in list(enumerate(nets))[done:]:
+        index, rng = number % len(folds), np.random.default_rng([options.seed, 3, number])
+        if isinstance(net, RowNet):
+            loss = _row_loss(net, encoder, without(folds, index), options, rng)
+        else:
+            loss = _window_loss(net, [draw for other in range(len(folds)) if other != index for draw in pool(other)])
+        seed_torch(rng)
+        for step in _optimise(net, loss, lengths[number]):
+            progress(sum(lengths[:number]) + step, sum(lengths))
+        yield number + 1
 
 
-def _optimise(net: nn.Module, loss: Callable[[], Tensor], steps: int, tick: Callable[[], None]) -> None:
+def _optimise(net: nn.Module, loss: Callable[[], Tensor], steps: int) -> Iterator[int]:
     optimiser = torch.optim.AdamW(net.train().parameters(), weight_decay=0.1, fused=True)
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = 5e-3 * min(10 * (step + 1) / steps, 1 - step / steps)
         optimiser.zero_grad()
         loss().backward()
         optimiser.step()
-        tick()
+        yield step + 1
     net.eval()
 
 
 def _row_loss(
-    net: nn.Module, encoder: Encoder, videos: Sequence[LabelledVideo], options: Options, rng: np.random.Generator
+    net: RowNet, encoder: Encoder, videos: Sequence[LabelledVideo], options: Options, rng: np.random.Generator
 ) -> Callable[[], Tensor]:
-    assert isinstance(net, RowNet)
     lengths = np.concatenate([_model_lengths(video, options) for video in videos])
     crop = int(np.clip(4 * np.median(lengths), 256, _ROWS_A_STEP // 2))
     longest = min(crop, options.resize_rows or max(video.rows for video in videos))
@@ -82,13 +99,11 @@ def _row_loss(
 
 
 @torch.no_grad()
-def _pool(
-    member: EdgeModel, encoder: Encoder, fold: Sequence[LabelledVideo], options: Options
-) -> list[tuple[Tensor, Tensor, Tensor]]:
-    """Draws of (cues, true moves, tolerance) from videos that `member` has not trained on."""
+def _pool(member: EdgeModel, encoder: Encoder, fold: Sequence[LabelledVideo], options: Options) -> list[_Draw]:
+    """Rough spans in videos that `member` has not trained on."""
     videos = [video for video in fold if len(video.labels)]
     videos = videos[:: math.ceil(len(videos) / _POOL_VIDEOS)]
-    total = sum(len(video.labels) for video in videos)
+    total = segment_count(videos)
     draws = []
     for video in videos:
         features, grid = resize(video.read(), TimeGrid(1.0, 0.0), options.resize_rows or video.rows)
@@ -103,14 +118,17 @@ def _pool(
     return draws
 
 
-def _window_loss(net: nn.Module, draws: list[tuple[Tensor, Tensor, Tensor]]) -> Callable[[], Tensor]:
+def _window_loss(net: nn.Module, draws: list[_Draw]) -> Callable[[], Tensor]:
     assert isinstance(net, WindowNet)
     cues, wanted, tolerance = map(torch.cat, zip(*draws, strict=True))
 
     def loss() -> Tensor:
         picks = torch.randint(len(cues), (64,))
         x = cues[picks]
-        x = x * F.dropout(torch.ones_like(x[:, :, :1]), 0.25) + 0.2 * torch.randn_like(x)
+        # A quarter go without the row networks' cues, and a few get another span's, as from a misled network.
+        lot = torch.rand_like(x[:, :1, :1, :1])
+        x = with_learnt(x, torch.where(lot > 0.95, x.roll(1, dims=0), x) * (lot > 0.25))
+        x = x * F.dropout(torch.ones_like(x[:, :, :1]), 0.25) + 0.1 * torch.randn_like(x)
         return net.loss(x, wanted[picks], tolerance[picks])
 
     return loss

@@ -22,6 +22,7 @@ _RECORD, _RESULT = "run.json", "result.json"
 
 class Record(BaseModel):
     format_version: PositiveInt
+    plr_version: str
     options: Options
     spec: ModelSpec
     folds: PositiveInt
@@ -35,7 +36,7 @@ class Run:
 
     @classmethod
     def under(cls, parent: Path, record: Record) -> "Run":
-        """Named by data and options: the same command resumes it, and no other can overwrite it."""
+        """Named by data, options and plr's version: the same command resumes it, and no other can overwrite it."""
         content = record.model_dump_json(indent=2) + "\n"
         folder = parent / hashlib.sha256(content.encode()).hexdigest()[:12]
         with replacing(folder / _RECORD) as scratch:

@@ -19,6 +19,6 @@ def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
         synthesis=Synthesis(
             votes=options.votes, jitter=options.vote_jitter, noise=options.vote_noise, noise_shape=NOISE_SHAPE
         ),
-        calibration=uncalibrated(supports=2 if options.method == "paper" else 4),
+        calibration=uncalibrated(options.method),
         training_ids=tuple(video.name for video in dataset.videos),
     )

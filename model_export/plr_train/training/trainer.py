@@ -3,6 +3,7 @@
 import copy
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
@@ -16,6 +17,10 @@ from plr_train.options import Options
 from plr_train.training.schedule import Schedule
 
 _PROPOSALS_A_STEP = 96
+
+
+def seed_torch(rng: np.random.Generator) -> None:
+    torch.manual_seed(int(rng.integers(2**63)))
 
 
 class Trainer:
@@ -41,7 +46,7 @@ class Trainer:
     def advance(self) -> float:
         """Take one step and return its loss."""
         rng = self.schedule.rng(self.step)
-        torch.manual_seed(int(rng.integers(2**63)))
+        seed_torch(rng)
         videos = [self.dataset.videos[index] for index in self.schedule.batch(self.step)]
         features, mask, truth = collate([draw_view(video, self.options, rng) for video in videos], self.device)
         count = math.ceil(_PROPOSALS_A_STEP / len(videos))

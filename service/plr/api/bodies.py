@@ -58,6 +58,8 @@ async def raw_body(request: Request, settings: Settings) -> bytearray:
 
 @asynccontextmanager
 async def json_or_multipart(request: Request, settings: Settings) -> AsyncIterator[Body]:
+    if request.query_params:
+        raise InputError(f"this route takes no query; put {some(request.query_params)} in the JSON")
     if _media_type(request) != "multipart/form-data":
         advice = "send the features as an .npy file, in a multipart request or to POST /features"
         content = await _limited(request, settings.max_json_mb, advice).body()

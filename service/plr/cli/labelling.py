@@ -21,8 +21,13 @@ def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segmen
     """A reply's segment for a file. What `source` held, the fields that we do not use too, goes with it."""
     extra = refined.model_dump(include={"predicted_label", "mie", "weight", "start_std", "end_std"})
     if source is not None:
-        before = {"original_start": source.start, "original_end": source.end, "original_score": source.score}
-        extra = {**source.extra, **extra, **{key: value for key, value in before.items() if value is not None}}
+        kept = dict(source.extra)
+        # A file that was refined before already says where it began, and its other fields are ours.
+        if "original_start" not in kept:
+            replaced = {"start": source.start, "end": source.end, "score": source.score}
+            replaced |= {key: kept.get(key) for key in extra}
+            kept |= {f"original_{key}": value for key, value in replaced.items() if value is not None}
+        extra = kept | extra
     return Segment(refined.start, refined.end, refined.label, refined.confidence, extra)
 
 

@@ -26,8 +26,12 @@ def print_report(spec: ModelSpec) -> None:
         print(f"\nRefining {report.segments} held-out segments:")
         print_changes({f"{row.error:.0%} error" if row.error else "exact labels": row for row in report.edges})
     if confidence := report.confidence:
-        separation = "" if confidence.auroc is None else f", AUROC {confidence.auroc:.2f}"
-        print(f"Confidence: calibration error {confidence.calibration_error:.3f}{separation}.")
+        figures = {
+            "calibration error": confidence.calibration_error,
+            "on kept detections": confidence.calibration_error_kept,
+            "AUROC": confidence.auroc,
+        }
+        print("Confidence:", ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None))
         print(f"Detection: F1 {confidence.detection_f1:.2f}; default threshold {spec.calibration.min_confidence}.")
     else:
         log.warning("Confidence is not calibrated: that takes held-out videos whose classes other videos also show.")

@@ -56,6 +56,7 @@ def train(
     from plr.formats.files import read_annotations, read_ids
     from plr.settings import Settings
     from plr_train.data.dataset import keep_labelled, load_dataset, training_subset
+    from plr_train.data.folds import segment_count
     from plr_train.options import Options
 
     chosen = {"detector": detector, "method": method, "seed": seed}
@@ -71,7 +72,7 @@ def train(
     from plr_train.export import export_run
     from plr_train.training.loop import train_run
 
-    count = sum(len(video.labels) for video in dataset.videos)
+    count = segment_count(dataset.videos)
     log.info("Training on %d labelled videos: %d segments, %d classes.", len(kept), count, len(dataset.classes))
     with progress_bar() as report:
         run = train_run(dataset, options, runs or out / "runs", device, report)

@@ -1,5 +1,6 @@
 """The in-memory form of every annotation format. Times are in seconds."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 
 from plr.core.arrays import FloatArray
 from plr.core.errors import InputError, some
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,13 +21,6 @@ class Segment:
     score: float | None = None
     # A file's other fields, written back as they came.
     extra: Mapping[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        # Published sets hold a few empty segments, so those are left for the consumer to judge.
-        if self.end < self.start:
-            raise InputError(
-                f"it ends at {self.end:g} s but starts at {self.start:g} s; the end must be after the start"
-            )
 
 
 @dataclass(frozen=True)
@@ -51,9 +47,12 @@ def in_subset(annotations: Annotations, subset: str) -> Annotations:
     """The videos of one subset, in any letter case. A file that names no subsets is taken whole."""
     names = subsets_of(annotations)
     if not names:
+        log.warning("The file names no subsets, so all of its videos are taken as %r.", subset)
         return annotations
     if subset.casefold() not in names:
         raise InputError(f"there is no subset {subset!r}; give --subset one of {some(names)}")
+    if loose := [name for name, video in annotations.items() if video.segments and not video.subset]:
+        log.warning("Left out, as they are in no subset: %s.", some(loose))
     return {
         name: video
         for name, video in annotations.items()

@@ -1,18 +1,18 @@
 """Keeping the arrangement of a video's segments while their edges move.
 
-Edges that touched still touch, separate segments do not overlap, and neighbours keep their order. Two
-segments have no order to keep if one lies inside the other, or if they are so alike as to be one event.
+Edges that touched still touch, separate segments do not overlap, and segments keep their order. Two
+segments have no order to keep if one lies inside the other.
 """
 
 import numpy as np
 
 from plr.core.arrays import FloatArray, IntArray
-from plr.core.segments import RIGHT_TIOU, tiou
 
 # Edges that agree to this many decimals of a second touch.
 _DECIMALS = 6
-# Rounds in which edges that cross meet each other; then those in which they go back to where they were.
-_MEETINGS, _RETREATS = 4, 12
+# Edges that cross first meet each other. In a crowd that may not settle, so then the earlier edge gives way,
+# and at last both go back to where they were. These are the rounds at which each phase ends.
+_MEET, _GIVE_WAY, _GO_BACK = 4, 12, 24
 _SHORTEST = 0.1
 
 
@@ -31,18 +31,20 @@ def keep_layout(given: FloatArray, moved: FloatArray, std: FloatArray) -> FloatA
     np.maximum.at(highest, joint, moved.ravel())
     place = np.minimum(np.maximum(place, lowest), highest)
 
-    for attempt in range(_MEETINGS + _RETREATS):
+    for attempt in range(_GO_BACK):
         spans = place[joint].reshape(-1, 2)
         earlier, later = joint[_crossings(rounded, spans)]
         crushed = np.diff(spans)[:, 0] < _SHORTEST * np.diff(moved)[:, 0]
         back = np.repeat(crushed, 2)
         if not (len(earlier) or crushed.any()):
             return spans
-        if attempt < _MEETINGS:
+        if attempt < _MEET:
             gap = place[earlier] - place[later]
             meeting = place[later] + gap * sureness[earlier] / (sureness[earlier] + sureness[later])
             np.minimum.at(place, earlier, meeting)
             np.maximum.at(place, later, meeting)
+        elif attempt < _GIVE_WAY:
+            np.minimum.at(place, earlier, place[later])
         else:
             back |= np.isin(joint, [earlier, later])
         place[joint[back]] = old[back]
@@ -68,7 +70,7 @@ def _crossings(given: FloatArray, spans: FloatArray) -> IntArray:
     for one in np.flatnonzero(stops > np.arange(len(spans)) + 1):
         rest = slice(one + 1, stops[one])
         apart = given[rest, 0] >= given[one, 1]
-        follows = (given[rest] > given[one]).all(axis=1) & (tiou(given[rest], given[one]) < RIGHT_TIOU)
+        follows = (given[rest] > given[one]).all(axis=1)
         for own, theirs, bound in ((1, 0, apart), (0, 0, follows & ~apart), (1, 1, follows & ~apart)):
             depth = (spans[one, own] - spans[rest, theirs]) * bound
             if (crossed := np.flatnonzero(depth > 0)).size:

@@ -12,8 +12,8 @@ _DECORATION = re.compile(r"^v_|\.(mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|wav|csv|npy
 
 
 def clean(name: str) -> str:
-    """One spelling for names that look alike: macOS stores accents as separate characters."""
-    return unicodedata.normalize("NFC", name.strip())
+    """One spelling for names that look alike: spaces vary, and macOS stores accents as separate characters."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def _bare(name: str) -> str:

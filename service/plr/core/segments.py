@@ -1,5 +1,7 @@
 """Maths on spans: arrays [..., 2] of (start, end), in any one unit."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from plr.core.arrays import FloatArray, IntArray
@@ -7,6 +9,9 @@ from plr.core.errors import InputError
 
 # A segment is right if it has a true segment's class and at least this tIoU with it.
 RIGHT_TIOU = 0.5
+_SLACK_SECONDS = 30.0
+
+_Labels = IntArray | Sequence[str | None]
 
 
 def tiou(a: FloatArray, b: FloatArray) -> FloatArray:
@@ -25,10 +30,12 @@ def soft_nms(
     min_score: float,
     limit: int,
     always_keep: float = np.inf,
+    drop_above: float = 1.0,
 ) -> tuple[IntArray, FloatArray]:
     """Gaussian Soft-NMS (Bodla et al. 2017) within each group -> (indices, decayed scores), best first.
 
-    Stops after `limit` picks, unless the next one still scores `always_keep` or more.
+    Stops after `limit` picks, unless the next one still scores `always_keep` or more. A span whose
+    tIoU with a pick exceeds `drop_above` goes at once; with an infinite `sigma`, that is plain NMS.
     """
     if len(spans) == 0:
         return np.empty(0, np.int64), np.empty(0)
@@ -48,7 +55,8 @@ def soft_nms(
         picks.append(best)
         decayed.append(score)
         near = slice(furthest_end.searchsorted(starts[best]), starts.searchsorted(apart[best, 1]))
-        live[near] *= np.exp(tiou(apart[near], apart[best]) ** 2 / -sigma)
+        overlap = tiou(apart[near], apart[best])
+        live[near] *= np.exp(overlap**2 / -sigma) * (overlap <= drop_above)
         live[best] = -1.0
 
 
@@ -59,12 +67,26 @@ def vote(kept: FloatArray, spans: FloatArray, scores: FloatArray, min_tiou: floa
     return weights @ spans / weights.sum(axis=1, keepdims=True)
 
 
-def check_interval(start: float, end: float, extent: tuple[float, float]) -> None:
-    """Refuse an interval in seconds that is empty or shares nothing with its video."""
+def class_overlaps(spans: FloatArray, labels: _Labels, true_spans: FloatArray, true_labels: _Labels) -> FloatArray:
+    """[N, G]: the tIoU of each span with each true one, 0 where their classes differ."""
+    return tiou(spans[:, None], true_spans[None]) * (
+        np.asarray(labels, object)[:, None] == np.asarray(true_labels, object)
+    )
+
+
+def check_order(start: float, end: float) -> None:
     if end <= start:
         raise InputError(f"it ends at {end:g} s but starts at {start:g} s; the end must be after the start")
-    if min(end, extent[1]) - max(start, extent[0]) <= 0:
+
+
+def check_interval(start: float, end: float, extent: tuple[float, float]) -> None:
+    """Refuse an interval in seconds that is empty, or that cannot be meant for its video."""
+    check_order(start, end)
+    first, last = extent
+    outside = min(end, last) <= max(start, first)
+    # Frames or milliseconds taken for seconds overshoot by more than a whole video.
+    if outside or max(first - start, end - last) > max(last - first, _SLACK_SECONDS):
         raise InputError(
-            f"{start:g} to {end:g} s is wholly outside the video, whose features cover {extent[0]:g} to "
-            f"{extent[1]:g} s; give times in seconds, and check the rate"
+            f"{start:g} to {end:g} s is {'wholly' if outside else 'far'} outside the video, whose features cover "
+            f"{first:g} to {last:g} s; give times in seconds, and check the rate"
         )

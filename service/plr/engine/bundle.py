@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from plr.core.errors import BundleError, InputError
 from plr.core.files import replacing
@@ -15,6 +16,12 @@ from plr.schemas import parse
 
 MANIFEST = "manifest.json"
 _REPAIR = "copy the bundle again, or make a new one with plr export"
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    """Of the values as stored, so that neither their layout in the file nor a newer schema changes it."""
+    others = {name: value for name, value in fields.items() if name != "checksum"}
+    return hashlib.sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -32,7 +39,10 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{folder} has bundle format version {version}, newer than the {FORMAT_VERSION} that this plr "
                 "reads; upgrade plr"
             )
-        return parse(Manifest, content)
+        manifest = parse(Manifest, content)
+        if manifest.checksum != _checksum(fields):
+            raise InputError("it was changed after export")
+        return manifest
     except ValueError as error:
         raise BundleError(f"{folder / MANIFEST} is damaged ({error}); {_REPAIR}") from None
 
@@ -45,7 +55,8 @@ class Bundle:
     @classmethod
     def of(cls, spec: ModelSpec, graphs: dict[Graph, bytes]) -> "Bundle":
         hashes = {graph: hashlib.sha256(content).hexdigest() for graph, content in graphs.items()}
-        return cls(Manifest.model_validate(dict(spec) | {"format_version": FORMAT_VERSION, "graphs": hashes}), graphs)
+        fields = spec.model_dump(mode="json") | {"format_version": FORMAT_VERSION, "graphs": hashes}
+        return cls(Manifest.model_validate(fields | {"checksum": _checksum(fields)}), graphs)
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":

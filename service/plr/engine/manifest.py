@@ -1,6 +1,5 @@
 """What a bundle says about its model."""
 
-import hashlib
 from typing import Annotated, Literal
 
 import numpy as np
@@ -75,15 +74,14 @@ class ModelSpec(_Stored):
     report: Report | None = None
     training_ids: tuple[str, ...]
 
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
-
 
 class Manifest(ModelSpec):
     format_version: PositiveInt
     # The SHA-256 of each graph.
     graphs: dict[Graph, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]] = Field(min_length=3)
+
+    # The SHA-256 of all the other fields.
+    checksum: str
 
     def file_name(self, graph: Graph) -> str:
         # Named by content, so a new model's graphs can be put beside an old one's before the switch.

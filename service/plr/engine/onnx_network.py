@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from plr.core.arrays import FloatArray
-from plr.core.errors import BundleError
 from plr.engine.bundle import Bundle
 from plr.engine.network import Query, Refined
 from plr.engine.runtime import onnxruntime, open_sessions
@@ -21,12 +20,6 @@ class OnnxNetwork:
     def __init__(self, bundle: Bundle, device: Device) -> None:
         graphs = [bundle.graphs["encoder"], bundle.graphs["detector"], bundle.graphs["refiner"]]
         (self._encoder, self._detector, self._refiner), self.device = open_sessions(graphs, device)
-        sizes = self._encoder.get_inputs()[0].shape[-1], self._detector.get_outputs()[1].shape[-1]
-        if sizes != (bundle.manifest.width, len(bundle.manifest.classes)):
-            raise BundleError(
-                f"the bundle is damaged: its graphs have width {sizes[0]} and {sizes[1]} classes, unlike its "
-                "manifest; copy it again, or make a new one with plr export"
-            )
         self._release = onnxruntime().RunOptions()
         arenas = "cpu:0;gpu:0" if self.device == "cuda" else "cpu:0"
         self._release.add_run_config_entry("memory.enable_memory_arena_shrinkage", arenas)

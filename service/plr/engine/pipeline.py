@@ -12,7 +12,7 @@ from plr.core.arrays import FloatArray, IntArray, as_features
 from plr.core.errors import InputError, about, some
 from plr.core.grid import TimeGrid, resize, rows_at
 from plr.core.layout import keep_layout
-from plr.core.segments import check_interval
+from plr.core.segments import RIGHT_TIOU, check_interval, soft_nms
 from plr.core.weights import awl_weight
 from plr.engine.decode import decode
 from plr.engine.manifest import ModelSpec, Synthesis
@@ -44,7 +44,7 @@ class Moved(NamedTuple):
     support: FloatArray
     mie: FloatArray
 
-    def take(self, indices: IntArray) -> "Moved":
+    def take(self, indices: IntArray | slice) -> "Moved":
         return Moved._make(column[indices] for column in self)
 
 
@@ -89,8 +89,11 @@ class Pipeline:
         if (held := (spans != moved.spans).any(axis=1)).any():
             again = self.move(video, spans[held], moved.labels[held], 0.0, 0.0)
             moved.support[held], moved.mie[held] = again.support, again.mie
+        # An edge that stops short of where the model would put it is wrong by that much more.
+        std = np.hypot(moved.std, (spans - moved.spans) / calibration.std_scale)
         ids = [candidate.id for candidate in candidates]
-        return self._segments(ids, moved._replace(spans=spans), calibration.refined(moved.support), options.progress)
+        confidence = calibration.refined(moved.support)
+        return self._segments(ids, moved._replace(spans=spans, std=std), confidence, options.progress)
 
     def detect(self, video: Encoded, options: DetectOptions) -> list[RefinedSegment]:
         """Segments found from scratch and refined, the most confident first."""
@@ -98,17 +101,23 @@ class Pipeline:
         found = self.find(video, calibration.trust)
         confidence = calibration.detected(found.support)
         floor = calibration.min_confidence if options.min_confidence is None else options.min_confidence
-        kept = np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence >= floor)]
+        kept = np.flatnonzero(confidence >= floor)
         return self._segments([None] * len(kept), found.take(kept), confidence[kept], options.progress)
 
     def find(self, video: Encoded, trust: float) -> Moved:
-        """The detector's segments, refined. The logit of its score joins their support."""
+        """The detector's segments, refined, the most confident first. The logit of its score joins their support."""
         rows, labels, scores = decode(*self._network.propose(video.latent), len(video.latent), self._spec.decoding)
         spans = video.grid.to_seconds(rows).clip(*video.extent)
         in_video = spans[:, 1] > spans[:, 0]
         moved = self.move(video, spans[in_video], labels[in_video], DEFAULT_TOLERANCE, trust)
         scores = scores[in_video].clip(1e-6, 1 - 1e-6)
-        return moved._replace(support=np.column_stack([moved.support, np.log(scores / (1 - scores))]))
+        moved = moved._replace(support=np.column_stack([moved.support, np.log(scores / (1 - scores))]))
+        # Refining pulls near copies onto the same edges, and no confidence would be true of both.
+        rank = np.maximum(self._spec.calibration.detected(moved.support), 1e-300)
+        distinct, _ = soft_nms(
+            moved.spans, rank, moved.labels, sigma=np.inf, min_score=1e-300, limit=len(rank), drop_above=RIGHT_TIOU
+        )
+        return moved.take(distinct)
 
     def move(self, video: Encoded, given: FloatArray, labels: IntArray, tolerance: float, trust: float) -> Moved:
         """Refine each span by itself. A label of -1 is predicted."""

@@ -25,7 +25,7 @@ class Refiner:
         self._manifest = manifest
         self._pipeline = Pipeline(network, manifest)
         self.info = ModelInfo(
-            model=manifest.digest[:12],
+            model=manifest.checksum[:12],
             format_version=manifest.format_version,
             detector=manifest.detector,
             method=manifest.method,

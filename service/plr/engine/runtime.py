@@ -13,8 +13,9 @@ from plr.settings import Device
 log = logging.getLogger(__name__)
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-# The default search times every kernel again for each new input length.
-_CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC"}
+# The default search times every kernel again for each new input length. TF32 is off because
+# export checks the graphs in float32, and Winograd's convolution would amplify its rounding.
+_CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
 
 
 def onnxruntime() -> ModuleType:

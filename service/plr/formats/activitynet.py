@@ -47,7 +47,7 @@ def _video(entry: object) -> Video:
     duration = entry.get("duration", entry.get("duration_second"))
     return Video(
         None if listed is None else _segments(listed),
-        text(entry.get("subset"), "subset"),
+        text(entry.get("subset", entry.get("split")), "subset"),
         None if duration is None else seconds(duration, "duration"),
     )
 

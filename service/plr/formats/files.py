@@ -1,13 +1,16 @@
 """Annotation files and id lists on disk. The file's ending chooses the format."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from plr.core.annotations import Annotations
-from plr.core.errors import InputError, NotFoundError, about
+from plr.core.errors import InputError, NotFoundError, about, some
 from plr.core.files import replacing
 from plr.formats import activitynet, table
+
+log = logging.getLogger(__name__)
 
 _FORMATS: dict[str, tuple[Callable[[str], Annotations], Callable[[Annotations], str]]] = {
     ".json": (activitynet.loads, activitynet.dumps),
@@ -34,14 +37,22 @@ def read_annotations(path: Path) -> Annotations:
     check_format(path)
     loads, _ = _FORMATS[path.suffix.lower()]
     with about(path):
-        return loads(_read_text(path))
+        annotations = loads(_read_text(path))
+        if annotations and all(video.segments is None for video in annotations.values()):
+            raise InputError('no video has an "annotations" list; see docs/formats.md for the layouts')
+    segments = [segment for video in annotations.values() for segment in video.segments or ()]
+    if not any(segment.label for segment in segments):
+        texts = {key for s in segments for key, value in s.extra.items() if isinstance(value, str) and key != "id"}
+        if texts:
+            log.warning('%s has no labels. If one of %s holds them, rename it "label".', path, some(sorted(texts)))
+    return annotations
 
 
 def write_annotations(path: Path, annotations: Annotations) -> None:
     check_format(path)
     _, dumps = _FORMATS[path.suffix.lower()]
     with replacing(path) as scratch:
-        scratch.write_text(dumps(annotations), encoding="utf-8", newline="")
+        scratch.write_text(dumps(annotations), encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def read_ids(path: Path) -> list[str]:

@@ -16,9 +16,20 @@ _NAMES = {
     "video": ("video", "videoid", "videoname", "filename", "file", "clip", "recording"),
     "start": ("start", "starttime", "tstart", "begin", "begintime", "onset"),
     "end": ("end", "endtime", "tend", "stop", "stoptime", "offset"),
-    "label": ("label", "class", "classname", "action", "activity", "category", "type"),
+    "label": (
+        "label",
+        "class",
+        "classname",
+        "action",
+        "activity",
+        "behavior",
+        "behaviour",
+        "event",
+        "category",
+        "type",
+    ),
     "score": ("score", "confidence"),
-    "subset": ("subset",),
+    "subset": ("subset", "split"),
 }
 _SECONDS_SUFFIXES = ("", "s", "sec", "secs", "seconds")
 _PLAIN_COLUMNS = ["video", "start", "end", "label"]
@@ -55,17 +66,21 @@ def _columns(header: list[str]) -> dict[str, int]:
     return columns
 
 
+def _is_plain_row(cells: list[str]) -> bool:
+    return len(cells) in (3, 4) and all(re.fullmatch(r"-?[\d:.,]+", cell) for cell in cells[1:3])
+
+
 def _find_table(content: str) -> tuple[list[str], list[_Row], str]:
     """The header, the rows under it and the delimiter. Lines above the header are a title."""
     for delimiter in ",;\t":
         rows = _rows(content, delimiter)
-        for _, (_, cells) in zip(range(20), rows, strict=False):
+        for index, (line, cells) in zip(range(20), rows, strict=False):
+            if _is_plain_row(cells):
+                if index:  # under a header that we do not know, whose times may not be seconds
+                    break
+                return _PLAIN_COLUMNS, [(line, cells), *rows], delimiter
             if {"video", "start", "end"} <= _columns(cells).keys():
                 return cells, list(rows), delimiter
-    for delimiter in ",;\t":
-        _, first = next(_rows(content, delimiter), (0, []))
-        if len(first) in (3, 4) and all(re.fullmatch(r"[\d:.,]+", cell) for cell in first[1:3]):
-            return _PLAIN_COLUMNS, list(_rows(content, delimiter)), delimiter
     raise InputError("no header row names the video, start and end columns; begin with video,start,end,label")
 
 
@@ -96,7 +111,8 @@ class _Decimals:
 def loads(content: str) -> Annotations:
     header, rows, delimiter = _find_table(content)
     columns = _columns(header)
-    others = {name: i for i, name in enumerate(header) if name and i not in columns.values()}
+    unique = [name if name and header.count(name) == 1 else f"{name} {i + 1}".strip() for i, name in enumerate(header)]
+    others = {name: i for i, name in enumerate(unique) if i not in columns.values()}
     numeric = [columns[field] for field in ("start", "end", "score") if field in columns]
     decimals = _Decimals.seen_in([cells[i] for _, cells in rows for i in numeric if i < len(cells)], delimiter)
 
@@ -104,7 +120,7 @@ def loads(content: str) -> Annotations:
     subsets: dict[str, str | None] = {}
     for line, cells in rows:
         with about(f"line {line}"):
-            if cells == header:
+            if [cell.casefold() for cell in cells] == [name.casefold() for name in header]:
                 continue
             if any("\n" in cells[index] for index in columns.values() if index < len(cells)):
                 raise InputError("a cell runs over several lines; check the quotation marks up to here")

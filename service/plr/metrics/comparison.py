@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from plr.core.annotations import Annotations, spans_of
 from plr.core.arrays import FloatArray
 from plr.core.errors import InputError, some
-from plr.core.segments import tiou
+from plr.core.segments import class_overlaps, tiou
 from plr.metrics.refinement import is_right
 
 
@@ -37,12 +37,15 @@ def compare(truth: Annotations, before: Annotations, after: Annotations) -> Comp
         true = (truth[name].segments if name in truth else None) or ()
         refined = after[name].segments or ()
         true_spans, old, new = spans_of(true), spans_of(before[name].segments or ()), spans_of(refined)
-        true_labels, labels = (np.array([s.label for s in segments], object) for segments in (true, refined))
+        labels, true_labels = [s.label for s in refined], [s.label for s in true]
+        was, now = (class_overlaps(spans, labels, true_spans, true_labels) for spans in (old, new))
         scores += [np.nan if s.score is None else s.score for s in refined]
-        right += is_right(true_spans, true_labels, new, labels).tolist()
+        right += is_right(now).tolist()
+        if len(old) > 1 and (tiou(old, new) > 0).mean() < 0.5:
+            raise InputError(f"video {name!r} lists its segments in another order before and after; sort both alike")
         if true:
             # Before and after have an equal say in which true segment was meant, so neither is favoured.
-            fit = (tiou(old[:, None], true_spans) + tiou(new[:, None], true_spans)) * (labels[:, None] == true_labels)
+            fit = was + now
             matched.append(np.stack([true_spans[fit.argmax(axis=1)], old, new])[:, fit.max(axis=1) > 0])
     true_spans, old, new = np.concatenate(matched, axis=1)
     if len(old) == 0:

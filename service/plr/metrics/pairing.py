@@ -4,8 +4,9 @@ import logging
 from collections import defaultdict
 
 from plr.core.annotations import Annotations, Segment, Video, in_subset, subsets_of
-from plr.core.errors import InputError, some
+from plr.core.errors import InputError, about, some
 from plr.core.names import VideoIds
+from plr.core.segments import check_order
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +25,7 @@ def pair(
             f"the predictions are for {some(found, 3)} and the truth for {some(truth, 3)}; "
             "give files for the same videos"
         )
-    if not subsets_of(truth):
-        subset = None
-    elif subset is None:
+    if subset is None and subsets_of(truth):
         choices = subsets_of(known) or subsets_of(truth)
         if len(choices) > 1:
             raise InputError(f"the predictions span the subsets {some(choices)}; choose one with --subset")
@@ -37,6 +36,8 @@ def pair(
     if known and not known.keys() & scored.keys():
         raise InputError(f"the truth has no labels for {some(known, 3)} in this subset; check --subset")
     paired = {name: Video(listed) for name, listed in found.items() if name in scored or name not in truth}
+    for role, annotations in (("truth", scored), ("predictions", paired)):
+        _check_order(role, annotations)
     for names, consequence in (
         (known.keys() - scored.keys(), "Not scored, as the truth has no labels for them in this subset"),
         (found.keys() - truth.keys(), "Not in the truth, so their predictions count as wrong"),
@@ -45,7 +46,16 @@ def pair(
     ):
         if names and not quiet:
             log.warning("%s: %s.", consequence, some(sorted(names)))
-    return scored, paired, subset
+    return scored, paired, subset if subsets_of(truth) else None
+
+
+def _check_order(role: str, annotations: Annotations) -> None:
+    """Empty segments pass: published files hold a few, and the toolkit scores them."""
+    for name, video in annotations.items():
+        for number, segment in enumerate(video.segments or (), 1):
+            if segment.end < segment.start:
+                with about(f"{role}: video {name!r}: segment {number}"):
+                    check_order(segment.start, segment.end)
 
 
 def _labels(annotations: Annotations) -> set[str]:

@@ -29,12 +29,9 @@ def change_in_tiou(truth: FloatArray, before: FloatArray, after: FloatArray) -> 
     )
 
 
-def is_right(
-    true_spans: FloatArray, true_labels: np.ndarray, spans: FloatArray, labels: np.ndarray
-) -> NDArray[np.bool_]:
-    """Whether each span has a tIoU of 0.5 or more with a true one of its class."""
-    near = tiou(spans[:, None], true_spans[None]) >= RIGHT_TIOU
-    return np.asarray((near & (labels[:, None] == true_labels)).any(axis=1))
+def is_right(overlaps: FloatArray) -> NDArray[np.bool_]:
+    """From `class_overlaps`: whether each span is near enough to a true one of its class."""
+    return overlaps.max(axis=1, initial=0) >= RIGHT_TIOU
 
 
 def reliability(confidence: FloatArray, right: NDArray[np.bool_]) -> tuple[FloatArray, FloatArray, FloatArray]:
