@@ -10,16 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from plr_train.models.posterior import locate
+from plr_train.models.prototypes import Prototypes
 from plr_train.models.rows import RowNet
-from plr_train.models.spans import length, sample
+from plr_train.models.spans import length, read_inside
 from plr_train.models.windows import Evidence, WindowCues, WindowNet, with_learnt
 
 _LOOK_WIDTH, _MIX_WIDTH = 64, 16
 
 
-def _sketch(inputs: int, most: int) -> Tensor:
+def _sketch(inputs: int, outputs: int) -> Tensor:
     """A random projection, which keeps distances about right even in videos unlike the training ones."""
-    return torch.linalg.qr(torch.randn(inputs, min(inputs, most))).Q.contiguous()
+    if inputs <= 2 * outputs:
+        return torch.eye(inputs)
+    return torch.linalg.qr(torch.randn(inputs, outputs)).Q.contiguous()
 
 
 class EdgeModel(nn.Module):
@@ -31,6 +34,7 @@ class EdgeModel(nn.Module):
         self.cues = WindowCues()
         self.look = nn.Buffer(_sketch(feature_width, _LOOK_WIDTH))
         self.mix = nn.Buffer(_sketch(classes + 1, _MIX_WIDTH))
+        self.prototypes = Prototypes(classes, self.look.shape[1])
         # The mean and spread of each class's log length, in rows.
         self.lengths = nn.Buffer(torch.ones(classes, 2))
         # 0 for a class whose segments come mostly from one video. What the row networks learn of its edges
@@ -59,8 +63,7 @@ class EdgeModel(nn.Module):
 
     def shares(self, evidence: Evidence, rows: Tensor, spans: Tensor) -> Tensor:
         """The mean class chances inside spans [B, N, 2] -> [B, N, C + 1]"""
-        at = spans[..., :1] + torch.linspace(0.05, 0.95, 10, device=spans.device) * length(spans)
-        return sample(evidence.by_class[..., 0], at, rows).mean(dim=2)
+        return read_inside(evidence.by_class[..., 0], spans, rows).mean(dim=2)
 
     def surprise(self, spans: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The log of each span's length over its class's usual one, and the spread of that log: [B, N, 1]"""

@@ -49,7 +49,7 @@ class LocalAttention(nn.Module):
 
     def __init__(self, width: int, heads: int, window: int, stride: int) -> None:
         super().__init__()
-        self.heads, self.radius = heads, window // 2
+        self.heads, self.radius, self.scale = heads, window // 2, (width // heads) ** -0.5
         self.query, self.key, self.value = (
             nn.Sequential(
                 TimeConv(width, width, stride=stride, groups=width, bias=False),
@@ -74,17 +74,19 @@ class LocalAttention(nn.Module):
         wanted = firsts + self.slots
         seen = wanted.clamp(0, rows - 1)
 
-        def blocks(values: Tensor, index: Tensor) -> Tensor:  # -> [B, blocks, heads, slots, D / heads]
-            taken = values.index_select(1, index.flatten())
-            size = values.shape[2] // self.heads
-            return taken.view(values.shape[0], -1, index.shape[1], self.heads, size).transpose(2, 3)
+        videos, _, width = x.shape
+        size = width // self.heads
+
+        def blocks(values: Tensor, index: Tensor) -> Tensor:  # -> [B, heads, blocks, slots, D / heads]
+            by_head = values.reshape(videos, -1, self.heads, size).transpose(1, 2)
+            return by_head.index_select(2, index.flatten()).view(videos, self.heads, -1, index.shape[1], size)
 
         query, key = blocks(self.query(x), own), blocks(self.key(x), seen)
         real = mask[:, :, 0][:, seen] * (wanted == seen)
-        bias = self.band + ((1 - real) * MASKED)[:, :, None, None, :]
-        weights = (query @ key.transpose(3, 4) * query.shape[4] ** -0.5 + bias).softmax(dim=-1)
-        mixed = (weights @ blocks(self.value(x), seen)).transpose(2, 3).reshape(x.shape[0], -1, x.shape[2])
-        return self.out(mixed.index_select(1, torch.arange(rows, device=x.device)))
+        bias = self.band + ((1 - real) * MASKED)[:, None, :, None, :]
+        weights = (query @ key.transpose(3, 4) * self.scale + bias).softmax(dim=-1)
+        mixed = (weights @ blocks(self.value(x), seen)).flatten(2, 3)[:, :, :rows]
+        return self.out(mixed.transpose(1, 2).reshape(videos, -1, width))
 
 
 class BranchScale(nn.Module):

@@ -88,7 +88,12 @@ class EdgePlsr(nn.Module):
         rows, values = mask.sum(dim=(1, 2)), self.region.project(latent[..., : -self.edges.width])
         evidence = self.edges.unpack(latent[..., -self.edges.width :])
         first = self.region(values, rows, spans[:, :, None])
-        predicted = (_among_classes(first) / 2 + self.edges.shares(evidence, rows, spans)[..., :-1]).argmax(dim=2)
+        opinions = [
+            _among_classes(first),
+            self.edges.shares(evidence, rows, spans)[..., :-1],
+            self.edges.prototypes(evidence.look, rows, spans),
+        ]
+        predicted = (torch.stack(opinions) + 0.01).log().sum(dim=0).argmax(dim=2)
         labels = torch.where(labels < 0, predicted, labels)
 
         shift, std = self.edges.locate(evidence, rows, spans, labels, tolerance, trust)
@@ -97,9 +102,10 @@ class EdgePlsr(nn.Module):
 
         votes = self.region(values, rows, _jittered(moved, jitter), noise)
         share = self.edges.shares(evidence, rows, moved).gather(2, labels[..., None])
+        likeness = self.edges.prototypes(evidence.look, rows, moved).gather(2, labels[..., None])
         at_edges = sample(evidence.by_class, moved, rows, lane=labels[..., None])
         edge_chance = (at_edges[:, :, 0, 1:2] * at_edges[:, :, 1, 2:]).sqrt()
-        chances = torch.cat([_vote_support(votes, labels), share, edge_chance], dim=2)
+        chances = torch.cat([_vote_support(votes, labels), share, edge_chance, likeness], dim=2)
         support = torch.cat([_logit(chances), -unusualness(*self.edges.surprise(moved, labels))], dim=2)
         return Refinement(shift, std * (tolerance > 0), predicted, support, mean_entropy(votes.logits))
 

@@ -52,3 +52,8 @@ def sample(values: Tensor, at: Tensor, rows: Tensor, lane: Tensor | None = None)
 
     low = take(below)
     return low + (take(torch.minimum(below + 1, last)) - low) * (at - below)[..., None]
+
+
+def read_inside(values: Tensor, spans: Tensor, rows: Tensor) -> Tensor:
+    """Ten even samples of each span: values [B, T, W], spans [B, N, 2] -> [B, N, 10, W]"""
+    return sample(values, spans[..., :1] + torch.linspace(0.05, 0.95, 10, device=spans.device) * length(spans), rows)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr_train.models.layers import TimeConv
 from plr_train.models.spans import length, sample
 
 BINS = 41
@@ -93,17 +92,20 @@ class WindowCues(nn.Module):
 class WindowNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.first = TimeConv(_CUES, _HIDDEN)
-        self.layers = nn.ModuleList(TimeConv(_HIDDEN, _HIDDEN, dilation=gap) for gap in (2, 4, 8))
-        self.out = nn.Linear(_HIDDEN, 1)
+        # The windows are the lines of one image, which spares ONNX Runtime a transpose around every layer.
+        self.first = nn.Conv2d(_CUES, _HIDDEN, (1, 3), padding=(0, 1))
+        self.layers = nn.ModuleList(
+            nn.Conv2d(_HIDDEN, _HIDDEN, (1, 3), padding=(0, gap), dilation=(1, gap)) for gap in (2, 4, 8)
+        )
+        self.out = nn.Conv2d(_HIDDEN, 1, 1)
         nn.init.zeros_(self.out.weight)
 
     def forward(self, cues: Tensor) -> Tensor:
         """[M, 2, bins, cues] -> a log-likelihood [M, 2, bins], both windows forward in time"""
-        x = self.first(cues.flatten(0, 1))
+        x = self.first(cues.reshape(1, -1, BINS, _CUES).permute(0, 3, 1, 2))
         for layer in self.layers:
             x = x + layer(F.relu(x))
-        start, end = self.out(F.relu(x)).view(-1, 2, BINS).unbind(dim=1)
+        start, end = self.out(F.relu(x)).reshape(-1, 2, BINS).unbind(dim=1)
         return torch.stack([start, end.flip(-1)], dim=1)
 
     def loss(self, cues: Tensor, wanted: Tensor, tolerance: Tensor) -> Tensor:

@@ -21,7 +21,9 @@ from plr_train.data.dataset import LabelledVideo
 from plr_train.models.model import Model, TorchNetwork
 from plr_train.training.logistic import fit_logistic
 
-_TRUSTS = (0.25, 0.5, 0.75, 1.0, 1.25)
+_TRUSTS = (0.25, 0.5, 0.7, 0.85, 1.0, 1.25)
+# No trust is chosen that takes exact labels below this mean tIoU.
+_EXACT_FLOOR = 0.955
 # The errors that labels are tried with. Exact labels get the default tolerance; the others, their own.
 _ERRORS = (0.0, 0.1, 0.2)
 # Videos are used for each fold, and rough copies of segments drawn in all, up to about these numbers.
@@ -52,13 +54,13 @@ def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> 
 
 def uncalibrated(method: str) -> Calibration:
     """Where the fits start from, and what stands where there is nothing to fit on."""
-    # In the order of the refiner's support: class, overlap, then the rows' class, their edges, and length.
-    count = 2 if method == "paper" else 5
+    # In the order of the refiner's support: class, overlap, then the rows' class, their edges, likeness, length.
+    count = 2 if method == "paper" else 6
     return Calibration(
         trust=1.0,
         std_scale=1.0,
-        refined=Logistic(weights=(0.3, 0.0, 0.1, 0.25, 0.2)[:count], bias=2.0),
-        detected=Logistic(weights=(*(0.05, 0.1, 0.1, 0.15, 0.1)[:count], 1.0), bias=0.5),
+        refined=Logistic(weights=(0.2, 0.0, 0.1, 0.2, 0.3, 0.2)[:count], bias=2.0),
+        detected=Logistic(weights=(*(0.05, 0.1, 0.1, 0.15, 0.1, 0.1)[:count], 1.0), bias=0.5),
         min_confidence=0.3,
     )
 
@@ -112,9 +114,10 @@ def choose_trust(held: Sequence[HeldOut]) -> float:
     tried = {trust: scores(held, trust) for trust in _TRUSTS}
     # Harm to exact labels counts too, but less: the caller has said that the labels are rough.
     merit = {trust: np.average(values, axis=0, weights=(0.1, 1, 1)) for trust, values in tried.items()}
-    best = max(merit, key=lambda trust: merit[trust].mean())
+    gentle = [trust for trust, values in tried.items() if values[0].mean() >= _EXACT_FLOOR] or [_TRUSTS[0]]
+    best = max(gentle, key=lambda trust: merit[trust].mean())
     # Stay as near to what the window networks learnt as the few held-out videos allow.
-    best = min((t for t in merit if not _surely_above_zero(merit[best] - merit[t])), key=lambda t: abs(t - 1))
+    best = min((t for t in gentle if not _surely_above_zero(merit[best] - merit[t])), key=lambda t: abs(t - 1))
     over_input = (tried[best] - scores(held, 0.0))[1:]
     over_chance = (tried[best] - scores([_out_of_step(item) for item in held], best))[1:]
     helps = all(_surely_above_zero(gains.mean(axis=0)) for gains in (over_input, over_chance))

@@ -16,7 +16,9 @@ from plr_train.data.folds import Folds, segment_count, without
 from plr_train.models.edges import EdgeModel
 from plr_train.models.encoder import Encoder
 from plr_train.models.proposals import draw_rough
+from plr_train.models.prototypes import describe
 from plr_train.models.rows import RowNet
+from plr_train.models.spans import Truth
 from plr_train.models.windows import WindowNet, with_learnt
 from plr_train.options import Options
 from plr_train.training.trainer import seed_torch
@@ -42,7 +44,7 @@ def fit_edges(
 ) -> Iterator[int]:
     """Train the networks after the first `done`, yielding the count after each. `encoder` lends its normalisation."""
     edges.eval()
-    edges.lengths.copy_(usual_lengths(folds, edges.classes, options))
+    fit_classes(edges, encoder, folds, options)
     counts = np.array([np.bincount(video.labels, minlength=edges.classes) for fold in folds for video in fold])
     effective_videos = counts.sum(axis=0) ** 2 / np.maximum((counts**2).sum(axis=0), 1)
     edges.confirmed.copy_(torch.from_numpy(effective_videos >= _CONFIRMING_VIDEOS))
@@ -106,9 +108,8 @@ def _pool(member: EdgeModel, encoder: Encoder, fold: Sequence[LabelledVideo], op
     total = segment_count(videos)
     draws = []
     for video in videos:
-        features, grid = resize(video.read(), TimeGrid(1.0, 0.0), options.resize_rows or video.rows)
-        batch, mask, truth = collate([View(features, grid.to_rows(video.spans), video.labels)], encoder.mean.device)
-        evidence = member.unpack(member(encoder.normalise(batch), mask))
+        normalised, mask, truth = _whole(video, encoder, options)
+        evidence = member.unpack(member(normalised, mask))
         for _ in range(math.ceil(_POOL / _DRAW * len(video.labels) / total)):
             rough = draw_rough(truth, _DRAW)
             # Distances over another half of the dimensions each time make a few edges look like more.
@@ -138,7 +139,26 @@ def _model_lengths(video: LabelledVideo, options: Options) -> np.ndarray:
     return np.diff(video.spans)[:, 0] * (options.resize_rows or video.rows) / video.rows
 
 
-def usual_lengths(folds: Folds, classes: int, options: Options) -> Tensor:
+@torch.no_grad()
+def fit_classes(edges: EdgeModel, encoder: Encoder, folds: Folds, options: Options) -> None:
+    """Set what is simply averaged for each class: its usual length and its prototype."""
+    edges.lengths.copy_(_usual_lengths(folds, edges.classes, options))
+    descriptions, labels = [], []
+    for video in (video for fold in folds for video in fold if len(video.labels)):
+        normalised, mask, truth = _whole(video, encoder, options)
+        descriptions.append(describe(normalised @ edges.look, mask.sum(dim=(1, 2)), truth.spans)[0])
+        labels.append(truth.labels[0])
+    edges.prototypes.fit(torch.cat(descriptions), torch.cat(labels))
+
+
+def _whole(video: LabelledVideo, encoder: Encoder, options: Options) -> tuple[Tensor, Tensor, Truth]:
+    """A batch of one normalised video, as the service would see it."""
+    features, grid = resize(video.read(), TimeGrid(1.0, 0.0), options.resize_rows or video.rows)
+    batch, mask, truth = collate([View(features, grid.to_rows(video.spans), video.labels)], encoder.mean.device)
+    return encoder.normalise(batch), mask, truth
+
+
+def _usual_lengths(folds: Folds, classes: int, options: Options) -> Tensor:
     """[C, 2]: each class's mean log length, and how far a new video's lengths stray from it."""
     videos = [(index, video) for index, fold in enumerate(folds) for video in fold]
     logs = np.log(np.concatenate([_model_lengths(video, options) for _, video in videos]))

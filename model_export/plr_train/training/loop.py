@@ -17,7 +17,7 @@ from plr_train.models.edges import EdgeModel
 from plr_train.models.model import Learner, Model
 from plr_train.options import Options
 from plr_train.training.calibration import HeldOut, calibrate, hold_out
-from plr_train.training.edge_fit import fit_edges, usual_lengths
+from plr_train.training.edge_fit import fit_classes, fit_edges
 from plr_train.training.run import FORMAT_VERSION, Record, Run
 from plr_train.training.schedule import Schedule
 from plr_train.training.spec import model_spec
@@ -66,7 +66,7 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
         member = None
         if edges is not None:
             member = edges.member(index)
-            member.lengths.copy_(usual_lengths([*folds[:index], *folds[index + 1 :]], edges.classes, options))
+            fit_classes(member, learner.encoder, [*folds[:index], *folds[index + 1 :]], options)
         return hold_out(Model(learner, member), spec, videos)
 
     fair = familiar(folds)
