@@ -93,12 +93,22 @@ def test_folds_are_whole_videos_and_each_has_segments(classes):
     assert all(any(len(video.labels) for video in fold) for fold in folds)
 
 
-def test_the_logistic_fit_finds_the_true_weights_and_survives_perfect_separation():
+def videos_from(truth, count):
     rng = np.random.default_rng(0)
-    support, start = rng.normal(0, 2, (20_000, 2)), Logistic(weights=(0.25, 0.25), bias=0)
-    right = rng.random(len(support)) < Logistic(weights=(1, -0.5), bias=-1)(support)
+    supports = rng.normal(0, 2, (count, 40, 2))
+    return [(support, rng.random(40) < truth(support)) for support in supports]
 
-    fitted, separated = fit_logistic(support, right, start), fit_logistic(support[:9], np.ones(9, bool), start)
+
+START = Logistic(weights=(0.25, 0.25), bias=0)
+
+
+def test_many_videos_give_the_true_weights():
+    fitted = fit_logistic(videos_from(Logistic(weights=(1, -0.5), bias=-1), 1000), START)
 
     assert [*fitted.weights, fitted.bias] == pytest.approx([1, -0.5, -1], abs=0.06)
-    assert 0.6 < separated(support[:9]).mean() < 0.99
+
+
+def test_two_contrary_videos_cannot_turn_confidence_upside_down():
+    fitted = fit_logistic(videos_from(Logistic(weights=(-3, -3), bias=0), 2), START)
+
+    assert min(fitted.weights) > 0

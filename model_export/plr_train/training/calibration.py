@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from plr.core.arrays import FloatArray, IntArray
 from plr.core.segments import RIGHT_TIOU, class_overlaps, tiou
@@ -19,11 +18,11 @@ from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_
 from plr.schemas import DEFAULT_TOLERANCE, ConfidenceReport, EdgeReport, Report
 from plr_train.data.dataset import LabelledVideo
 from plr_train.models.model import Model, TorchNetwork
-from plr_train.training.logistic import fit_logistic
+from plr_train.training.logistic import Examples, fit_logistic, joined
 
-_TRUSTS = (0.25, 0.5, 0.7, 0.85, 1.0, 1.25)
+_TRUSTS = (0.25, 0.5, 0.7, 0.85, 1.0)
 # No trust is chosen that takes exact labels below this mean tIoU.
-_EXACT_FLOOR = 0.955
+_EXACT_FLOOR = 0.95
 # The errors that labels are tried with. Exact labels get the default tolerance; the others, their own.
 _ERRORS = (0.0, 0.1, 0.2)
 # Videos are used for each fold, and rough copies of segments drawn in all, up to about these numbers.
@@ -55,12 +54,13 @@ def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> 
 def uncalibrated(method: str) -> Calibration:
     """Where the fits start from, and what stands where there is nothing to fit on."""
     # In the order of the refiner's support: class, overlap, then the rows' class, their edges, likeness, length.
+    # Overlap counts against a given candidate because, the class's chance aside, it hints at a wrong label.
     count = 2 if method == "paper" else 6
     return Calibration(
         trust=1.0,
         std_scale=1.0,
-        refined=Logistic(weights=(0.2, 0.0, 0.1, 0.2, 0.3, 0.2)[:count], bias=2.0),
-        detected=Logistic(weights=(*(0.05, 0.1, 0.1, 0.15, 0.1, 0.1)[:count], 1.0), bias=0.5),
+        refined=Logistic(weights=(0.12, -0.15, 0.0, 0.15, 0.25, 0.2)[:count], bias=1.8),
+        detected=Logistic(weights=(*(0.08, 0.2, 0.0, 0.15, 0.3, 0.3)[:count], 0.5), bias=0.3),
         min_confidence=0.3,
     )
 
@@ -117,7 +117,7 @@ def choose_trust(held: Sequence[HeldOut]) -> float:
     gentle = [trust for trust, values in tried.items() if values[0].mean() >= _EXACT_FLOOR] or [_TRUSTS[0]]
     best = max(gentle, key=lambda trust: merit[trust].mean())
     # Stay as near to what the window networks learnt as the few held-out videos allow.
-    best = min((t for t in gentle if not _surely_above_zero(merit[best] - merit[t])), key=lambda t: abs(t - 1))
+    best = max(trust for trust in gentle if not _surely_above_zero(merit[best] - merit[trust]))
     over_input = (tried[best] - scores(held, 0.0))[1:]
     over_chance = (tried[best] - scores([_out_of_step(item) for item in held], best))[1:]
     helps = all(_surely_above_zero(gains.mean(axis=0)) for gains in (over_input, over_chance))
@@ -133,10 +133,7 @@ def measure_edges(held: Sequence[HeldOut], trust: float) -> tuple[float, list[Ed
     return scale, [EdgeReport(error=error, **dict(change)) for error, change in zip(_ERRORS, changes, strict=True)]
 
 
-_Examples = tuple[FloatArray, NDArray[np.bool_]]
-
-
-def _candidates(item: HeldOut, trust: float, classes: int, rng: np.random.Generator) -> Iterator[_Examples]:
+def _candidates(item: HeldOut, trust: float, classes: int, rng: np.random.Generator) -> Iterator[Examples]:
     """Rough true segments, as many again that have another class or lie anywhere, and the best detections."""
     first, last = item.video.extent
     for error in (0.1, 0.2) * 2:
@@ -154,29 +151,25 @@ def _candidates(item: HeldOut, trust: float, classes: int, rng: np.random.Genera
     yield found.support[:, :-1], is_right(item.overlaps(found))
 
 
-def _detections(item: HeldOut, trust: float) -> _Examples:
+def _detections(item: HeldOut, trust: float) -> Examples:
     """The detector's output, in which a second detection of one segment is wrong."""
     moved = item.pipeline.find(item.video, trust)
     return moved.support, claims(item.overlaps(moved), [RIGHT_TIOU])[0]
 
 
-def _joined(examples: Sequence[_Examples]) -> _Examples:
-    return np.concatenate([support for support, _ in examples]), np.concatenate([right for _, right in examples])
-
-
-def _cross_fitted(groups: Sequence[_Examples], prior: Logistic) -> tuple[FloatArray, NDArray[np.bool_]]:
+def _cross_fitted(videos: Sequence[Examples], prior: Logistic) -> Examples:
     """Each half of the videos, scored by a fit on the other half."""
-    halves = [_joined(half) for half in (groups[::2], groups[1::2]) if half]
-    fits = [fit_logistic(*half, prior) for half in halves[::-1]] if len(halves) == 2 else [prior]
-    return _joined([(fit(support), right) for fit, (support, right) in zip(fits, halves, strict=True)])
+    halves = [half for half in (videos[::2], videos[1::2]) if half]
+    fits = [fit_logistic(half, prior) for half in halves[::-1]] if len(halves) == 2 else [prior]
+    return joined([(fit(support), right) for fit, half in zip(fits, halves, strict=True) for support, right in half])
 
 
 def fit_confidence(held: Sequence[HeldOut], start: Calibration, classes: int) -> tuple[Calibration, ConfidenceReport]:
     rng = np.random.default_rng(0)
-    given = [_joined(list(_candidates(item, start.trust, classes, rng))) for item in held if len(item.labels)]
+    given = [joined(list(_candidates(item, start.trust, classes, rng))) for item in held if len(item.labels)]
     found = [_detections(item, start.trust) for item in held]
-    support, right = _joined(found)
-    detected = fit_logistic(support, right, start.detected)
+    support, right = joined(found)
+    detected = fit_logistic(found, start.detected)
 
     hits = right[np.argsort(-detected(support))].cumsum()
     true_count = sum(len(item.labels) for item in held)
@@ -187,7 +180,7 @@ def fit_confidence(held: Sequence[HeldOut], start: Calibration, classes: int) ->
     chance, outcome = _cross_fitted(found, start.detected)
     kept = chance >= threshold
     fitted = {
-        "refined": fit_logistic(*_joined(given), start.refined),
+        "refined": fit_logistic(given, start.refined),
         "detected": detected,
         "min_confidence": threshold,
     }
