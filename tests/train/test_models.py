@@ -89,7 +89,14 @@ def test_the_thumos14_preset_has_actionformers_size():
 
 
 def located(likelihood, tolerance=0.1):
-    return locate(likelihood.expand(1, 2, -1), torch.zeros(1), torch.tensor([100.0]), torch.tensor([tolerance]))
+    return locate(
+        likelihood.expand(1, 2, -1),
+        torch.zeros(1, 2),
+        torch.zeros(1),
+        torch.tensor([100.0]),
+        torch.ones(1),
+        torch.tensor([tolerance]),
+    )
 
 
 def test_without_evidence_an_edge_stays_and_is_as_doubtful_as_the_caller_said():

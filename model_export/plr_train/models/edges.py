@@ -9,7 +9,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from plr_train.models.posterior import locate
+from plr_train.models.posterior import likely_growth, locate
 from plr_train.models.prototypes import Prototypes
 from plr_train.models.rows import RowNet
 from plr_train.models.spans import length, read_inside
@@ -38,7 +38,7 @@ class EdgeModel(nn.Module):
         # The mean and spread of each class's log length, in rows.
         self.lengths = nn.Buffer(torch.ones(classes, 2))
         # 0 for a class whose segments come mostly from one video. What the row networks learn of its edges
-        # may be that video's habit, and no other video can tell, so it goes by the features alone.
+        # may be that video's habit, and no other video can tell, so it goes by the features alone, and not far.
         self.confirmed = nn.Buffer(torch.ones(classes))
         self.width = 3 * (classes + 1) + self.look.shape[1] + self.mix.shape[1]
 
@@ -74,9 +74,13 @@ class EdgeModel(nn.Module):
         self, evidence: Evidence, rows: Tensor, spans: Tensor, labels: Tensor, tolerance: Tensor, trust: Tensor
     ) -> tuple[Tensor, Tensor]:
         """-> how far to move each edge, and its standard deviation, both [B, N, 2] in rows"""
-        cues = self.cues(evidence, rows, spans, labels).flatten(0, 1)
-        cues = with_learnt(cues, cues * self.confirmed[labels].view(-1, 1, 1, 1))
-        likelihood = torch.stack([net(cues) for net in self.window_nets]).mean(dim=0)
+        tolerance, confirmed = tolerance.clamp(min=1e-6), self.confirmed[labels].flatten()
         surprise, spread = (part.flatten() for part in self.surprise(spans, labels))
-        move, std = locate(trust * likelihood, surprise, spread, tolerance.clamp(min=1e-6))
+        # Windows scale with the span, so those of one that is far too short would miss its true edges.
+        growth = likely_growth(surprise, spread, tolerance) * confirmed
+        centres = torch.stack([-growth, growth], dim=1)
+        cues = self.cues(evidence, rows, spans + centres.view_as(spans) * length(spans), labels).flatten(0, 1)
+        cues = with_learnt(cues, cues * confirmed.view(-1, 1, 1, 1))
+        likelihood = torch.stack([net(cues) for net in self.window_nets]).mean(dim=0)
+        move, std = locate(trust * likelihood, centres, surprise, spread, confirmed, tolerance)
         return move.view_as(spans) * length(spans), std.view_as(spans) * length(spans)
