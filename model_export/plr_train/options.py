@@ -34,7 +34,7 @@ class Options(BaseModel):
     votes: PositiveInt = 4
     vote_jitter: Share = 0.05
     vote_noise: Share = 0.01
-    # For each row network. None: half the detector's steps, up to 600.
+    # For each row network. None: half the detector's steps, from 300 (unless `steps` is set) to 600.
     edge_steps: PositiveInt | None = None
     # At most this many more detectors are trained, each without one fold, to calibrate confidence.
     calibration_folds: int = Field(2, ge=0, le=4)

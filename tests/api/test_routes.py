@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -213,3 +214,14 @@ def test_the_demo_improves_labels_and_its_curl_line_works(demo):
     assert float(words[4]) > float(words[2])
     assert "synthetic" in demo.lines[0]
     assert (demo.folder / "timeline.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_manuals_python_example_runs(demo, url):
+    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    example = manual.partition("```python")[2].partition("```")[0]
+    names = {}
+
+    exec(example.replace("plr-demo", str(demo.folder)).replace("http://127.0.0.1:8000", url), names)
+
+    assert names["found"]
+    assert names["reply"].segments[0].label == "chop"

@@ -182,7 +182,7 @@ def test_the_schedule_by_hand(dataset):
         replace(dataset, videos=dataset.videos * 10), Options.preset("thumos14")
     )  # 20 videos, 40 epochs, batches of 2
 
-    assert schedule.steps == 400
+    assert (schedule.steps, schedule.edge_steps) == (400, 300)
     assert sorted(index for step in range(10, 20) for index in schedule.batch(step)) == list(range(20))
     assert [schedule.learning_rate(step) for step in (0, 99, 250, 400)] == pytest.approx([1e-6, 1e-4, 5e-5, 0])
     assert [schedule.ema_decay(step) for step in (0, 90, 10**5)] == pytest.approx([0.1, 0.91, 0.999])

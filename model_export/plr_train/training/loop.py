@@ -110,7 +110,7 @@ def _train_edges(run: Run, learner: Learner, dataset: Dataset, folds: Folds, pro
     if state := run.load("edges"):
         done = int(state["done"])
         edges.load_state_dict(part_of(state, "edges"))
-    steps = options.edge_steps or min(Schedule.plan(dataset, options).steps // 2 + 1, 600)
+    steps = Schedule.plan(dataset, options).edge_steps
     fits = fit_edges(edges, learner.encoder, folds, options, steps, done, lambda a, b: progress("edges", a, b, ""))
     # With one fold there is nothing to learn from, and calibration will not trust the result.
     for count in fits if len(folds) > 1 else [0]:

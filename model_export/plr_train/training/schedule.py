@@ -9,6 +9,7 @@ from plr_train.data.dataset import Dataset
 from plr_train.options import Options
 
 _LARGEST_BATCH = 16
+_EDGE_STEPS = (300, 600)
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Schedule:
         if options.step_range:
             steps = min(max(steps, options.step_range[0]), options.step_range[1])
         return cls(options, len(dataset.videos), batch_size, options.steps or steps)
+
+    @property
+    def edge_steps(self) -> int:
+        """For each row network. A preset's few epochs on few videos must not starve them."""
+        fewest = 1 if self.options.steps else _EDGE_STEPS[0]
+        return self.options.edge_steps or min(max(self.steps // 2 + 1, fewest), _EDGE_STEPS[1])
 
     def batch(self, step: int) -> list[int]:
         """Indices of a step's videos. Each epoch shows every video once."""

@@ -19,8 +19,8 @@ from plr.engine.manifest import ModelSpec, Synthesis
 from plr.engine.network import Network, Query, Refined
 from plr.schemas import DEFAULT_TOLERANCE, Candidate, DetectOptions, Interval, RefinedSegment, RefineOptions
 
-# Candidates a call to the network; bounds its memory.
-_BATCH = 256
+# Candidates a call to the network. Few stay in the cache, but each call also reads the whole video once.
+_SMALLEST_BATCH, _LARGEST_BATCH = 256, 2048
 
 
 @dataclass(frozen=True)
@@ -129,9 +129,10 @@ class Pipeline:
         # Far into a long video, float32 can round a very short span to nothing.
         rows[:, 1] = np.maximum(rows[:, 1], np.nextafter(rows[:, 0] + 1e-3, np.inf))
         shared = np.array([tolerance], np.float32), np.array([trust], np.float32), *self._draws
+        size = min(max(len(video.latent) // 50, _SMALLEST_BATCH), _LARGEST_BATCH)
         batches = [
-            self._network.refine(video.latent, Query(rows[i : i + _BATCH], labels[i : i + _BATCH], *shared))
-            for i in range(0, len(rows), _BATCH)
+            self._network.refine(video.latent, Query(rows[i : i + size], labels[i : i + size], *shared))
+            for i in range(0, len(rows), size)
         ]
         refined = Refined(*(np.concatenate(column) for column in zip(*batches, strict=True)))
         shift, std = (column.astype(np.float64) / video.grid.rate for column in (refined.shift, refined.std))
