@@ -21,14 +21,10 @@ _VIDEOS, _ROWS, _CANDIDATES = 2, 71, 7
 def export_graphs(model: Model, spec: ModelSpec) -> dict[Graph, bytes]:
     features, mask = torch.zeros(_VIDEOS, _ROWS, spec.width), torch.ones(_VIDEOS, _ROWS, 1)
     latent = torch.zeros(_VIDEOS, _ROWS, model.encoder(features[:, :1], mask[:, :1]).shape[2])
-    query = Query(
-        torch.tensor([0.0, 9.0]).repeat(_VIDEOS, _CANDIDATES, 1).numpy(),
-        torch.zeros(_VIDEOS, _CANDIDATES, dtype=torch.int64).numpy(),
-        torch.ones(1).numpy(),
-        torch.ones(1).numpy(),
-        *fixed_draws(spec.synthesis),
-    )
-    asked = {name: torch.from_numpy(value) for name, value in query._asdict().items()}
+    spans = torch.tensor([0.0, 9.0]).repeat(_VIDEOS, _CANDIDATES, 1)
+    labels = torch.zeros(_VIDEOS, _CANDIDATES, dtype=torch.int64)
+    query = spans, labels, torch.ones(1), torch.ones(1), *map(torch.from_numpy, fixed_draws(spec.synthesis))
+    asked = dict(zip(Query._fields, query, strict=True))
     return {
         "encoder": _export(model.encoder, {"rows": features, "mask": mask}, ["latent"]),
         "detector": _export(model.detector, {"rows": latent, "mask": mask}, ["spans", "scores"]),

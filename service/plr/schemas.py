@@ -207,3 +207,8 @@ def parse(schema: type[M], data: Any) -> M:
         return schema.model_validate(data)
     except ValidationError as error:
         raise InputError(describe(error.errors(include_url=False, include_input=False))) from None
+
+
+def as_json(model: BaseModel) -> bytes:
+    """As it is kept in a file, for `parse` to read back."""
+    return f"{model.model_dump_json(indent=2)}\n".encode()

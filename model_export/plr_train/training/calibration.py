@@ -133,7 +133,9 @@ def measure_edges(held: Sequence[HeldOut], trust: float) -> tuple[float, list[Ed
     return scale, [EdgeReport(error=error, **dict(change)) for error, change in zip(_ERRORS, changes, strict=True)]
 
 
-def _candidates(item: HeldOut, trust: float, classes: int, rng: np.random.Generator) -> Iterator[Examples]:
+def _candidates(
+    item: HeldOut, found: Moved, trust: float, classes: int, rng: np.random.Generator
+) -> Iterator[Examples]:
     """Rough true segments, as many again that have another class or lie anywhere, and the best detections."""
     first, last = item.video.extent
     for error in (0.1, 0.2) * 2:
@@ -147,14 +149,8 @@ def _candidates(item: HeldOut, trust: float, classes: int, rng: np.random.Genera
         moved = item.pipeline.move(item.video, spans, labels, error, trust)
         yield moved.support, is_right(item.overlaps(moved))
     # Callers also send a detector's output, whose mistakes look far more like the real thing.
-    found = item.pipeline.find(item.video, trust).take(slice(2 * len(item.labels)))
-    yield found.support[:, :-1], is_right(item.overlaps(found))
-
-
-def _detections(item: HeldOut, trust: float) -> Examples:
-    """The detector's output, in which a second detection of one segment is wrong."""
-    moved = item.pipeline.find(item.video, trust)
-    return moved.support, claims(item.overlaps(moved), [RIGHT_TIOU])[0]
+    best = found.take(slice(2 * len(item.labels)))
+    yield best.support[:, :-1], is_right(item.overlaps(best))
 
 
 def _cross_fitted(videos: Sequence[Examples], prior: Logistic) -> Examples:
@@ -166,8 +162,13 @@ def _cross_fitted(videos: Sequence[Examples], prior: Logistic) -> Examples:
 
 def fit_confidence(held: Sequence[HeldOut], start: Calibration, classes: int) -> tuple[Calibration, ConfidenceReport]:
     rng = np.random.default_rng(0)
-    given = [joined(list(_candidates(item, start.trust, classes, rng))) for item in held if len(item.labels)]
-    found = [_detections(item, start.trust) for item in held]
+    given, found = [], []
+    for item in held:
+        moved = item.pipeline.find(item.video, start.trust)
+        # A second detection of one segment is wrong.
+        found.append((moved.support, claims(item.overlaps(moved), [RIGHT_TIOU])[0]))
+        if len(item.labels):
+            given.append(joined(list(_candidates(item, moved, start.trust, classes, rng))))
     support, right = joined(found)
     detected = fit_logistic(found, start.detected)
 

@@ -11,9 +11,10 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from plr.core.errors import BundleError, some
-from plr.core.files import replacing
+from plr.core.files import replacing, write_file
+from plr.engine.bundle import refuse_newer
 from plr.engine.manifest import Calibration, ModelSpec
-from plr.schemas import Report, parse
+from plr.schemas import Report, as_json, parse
 from plr_train.options import Options
 
 FORMAT_VERSION = 1
@@ -37,10 +38,9 @@ class Run:
     @classmethod
     def under(cls, parent: Path, record: Record) -> "Run":
         """Named by data, options and plr's version: the same command resumes it, and no other can overwrite it."""
-        content = record.model_dump_json(indent=2) + "\n"
-        folder = parent / hashlib.sha256(content.encode()).hexdigest()[:12]
-        with replacing(folder / _RECORD) as scratch:
-            scratch.write_text(content, encoding="utf-8")
+        content = as_json(record)
+        folder = parent / hashlib.sha256(content).hexdigest()[:12]
+        write_file(folder / _RECORD, content)
         return cls(folder, record)
 
     @classmethod
@@ -53,24 +53,22 @@ class Run:
             raise BundleError(f"{folder} holds several runs; give one of {some(str(p.parent) for p in found)}")
         content = found[0].read_bytes()
         try:
-            if (version := json.loads(content)["format_version"]) > FORMAT_VERSION:
-                raise BundleError(f"{found[0]} has format version {version}, newer than this plr reads; upgrade plr")
+            refuse_newer(found[0], json.loads(content), FORMAT_VERSION)
             return cls(found[0].parent, parse(Record, content))
-        except (ValueError, KeyError, TypeError) as error:
+        except ValueError as error:
             raise BundleError(f"{found[0]} is damaged ({error}); run plr train again to restore it") from None
 
     @property
     def finished(self) -> bool:
         stages = ["detector"] if self.record.options.method == "paper" else ["detector", "edges"]
-        return all((self.folder / name).exists() for name in (_RESULT, *(f"{stage}.safetensors" for stage in stages)))
+        return (self.folder / _RESULT).exists() and all(self._checkpoint(stage).exists() for stage in stages)
 
     def unfinish(self) -> None:
         (self.folder / _RESULT).unlink(missing_ok=True)
 
     def finish(self, calibration: Calibration, report: Report) -> None:
         spec = self.record.spec.model_copy(update={"calibration": calibration, "report": report})
-        with replacing(self.folder / _RESULT) as scratch:
-            scratch.write_text(spec.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        write_file(self.folder / _RESULT, as_json(spec))
         for served_its_turn in self.folder.glob("detector-without-*.safetensors"):
             served_its_turn.unlink()
 
@@ -85,12 +83,12 @@ class Run:
 
     def save(self, stage: str, state: dict[str, Tensor]) -> None:
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
-        with replacing(self.folder / f"{stage}.safetensors") as scratch:
+        with replacing(self._checkpoint(stage)) as scratch:
             save_file(tensors, scratch, {"sha256": _digest(tensors)})
 
     def load(self, stage: str) -> dict[str, Tensor] | None:
         """A stage's last checkpoint, if there is one."""
-        path = self.folder / f"{stage}.safetensors"
+        path = self._checkpoint(stage)
         if not path.exists():
             return None
         damaged = BundleError(f"{path} is damaged; restore it from a copy, or delete it to train that stage again")
@@ -102,6 +100,9 @@ class Run:
         except SafetensorError:
             raise damaged from None
         return tensors
+
+    def _checkpoint(self, stage: str) -> Path:
+        return self.folder / f"{stage}.safetensors"
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

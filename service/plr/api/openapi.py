@@ -3,9 +3,11 @@
 import json
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
-from plr.schemas import DetectRequest, ModelInfo, RefineRequest
+from plr.core.grid import TimeGrid
+from plr.schemas import DEFAULT_TOLERANCE, DetectRequest, ModelInfo, RefineRequest
 
 _FILE = {"type": "string", "format": "binary", "description": "An .npy array, [rows, width]."}
 _EXAMPLE_ROWS = 4
@@ -36,9 +38,10 @@ def _json_or_multipart(schema: type[BaseModel], fields: dict[str, Any], info: Mo
 
 
 def refine_body(info: ModelInfo) -> dict[str, Any]:
-    start, end = (float(f"{info.offset + row / info.rate:.12g}") for row in (0.5, _EXAMPLE_ROWS - 1.5))
+    seconds = TimeGrid(info.rate, info.offset).to_seconds(np.array([0.5, _EXAMPLE_ROWS - 1.5]))
+    start, end = (float(f"{value:.12g}") for value in seconds)
     candidate = {"id": "a", "start": start, "end": end, "label": info.classes[0]}
-    return _json_or_multipart(RefineRequest, {"candidates": [candidate], "tolerance": 0.1}, info)
+    return _json_or_multipart(RefineRequest, {"candidates": [candidate], "tolerance": DEFAULT_TOLERANCE}, info)
 
 
 def detect_body(info: ModelInfo) -> dict[str, Any]:

@@ -23,8 +23,9 @@ def demo(
     import numpy as np
 
     from plr.api.server import Server
+    from plr.cli.labelling import as_segment
     from plr.client import Client
-    from plr.core.annotations import Segment, spans_of
+    from plr.core.annotations import spans_of
     from plr.core.segments import tiou
     from plr.formats.files import read_annotations
     from plr.metrics.plots import save_timeline
@@ -42,7 +43,7 @@ def demo(
     server = Server(out / "model", "127.0.0.1", port, Settings.load())
     with server.in_background() as running, Client(server.url) as client:
         reply = client.refine(np.load(features), candidates, tolerance=_TOLERANCE)
-        refined = [Segment(s.start, s.end, s.label, s.confidence) for s in reply.segments]
+        refined = [as_segment(segment) for segment in reply.segments]
         before, after = (tiou(spans_of(truth), spans_of(segments)) for segments in (rough, refined))
 
         print(f"\nPOST {server.url}/refine on {name}, which the model has not seen (seconds):\n")

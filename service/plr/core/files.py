@@ -19,3 +19,8 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_file(path: Path, content: bytes | bytearray) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)

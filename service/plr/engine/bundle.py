@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from plr.core.errors import BundleError, InputError
-from plr.core.files import replacing
+from plr.core.files import write_file
 from plr.engine.manifest import FORMAT_VERSION, Graph, Manifest, ModelSpec
-from plr.schemas import parse
+from plr.schemas import as_json, parse
 
 MANIFEST = "manifest.json"
 _REPAIR = "copy the bundle again, or make a new one with plr export"
@@ -24,6 +24,15 @@ def _checksum(fields: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()
 
 
+def refuse_newer(where: Path, fields: object, newest: int) -> None:
+    """Comes before validation, which would call a newer format's fields damage."""
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if isinstance(version, int) and version > newest:
+        raise BundleError(
+            f"{where} has format version {version}, newer than the {newest} that this plr reads; upgrade plr"
+        )
+
+
 def read_manifest(folder: Path) -> Manifest:
     try:
         content = (folder / MANIFEST).read_bytes()
@@ -33,12 +42,7 @@ def read_manifest(folder: Path) -> Manifest:
         ) from None
     try:
         fields = json.loads(content)
-        version = fields.get("format_version") if isinstance(fields, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise BundleError(
-                f"{folder} has bundle format version {version}, newer than the {FORMAT_VERSION} that this plr "
-                "reads; upgrade plr"
-            )
+        refuse_newer(folder, fields, FORMAT_VERSION)
         manifest = parse(Manifest, content)
         if manifest.checksum != _checksum(fields):
             raise InputError("it was changed after export")
@@ -73,10 +77,8 @@ class Bundle:
 
     def write(self, folder: Path) -> None:
         for graph, content in self.graphs.items():
-            with replacing(folder / self.manifest.file_name(graph)) as scratch:
-                scratch.write_bytes(content)
-        with replacing(folder / MANIFEST) as scratch:
-            scratch.write_text(self.manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            write_file(folder / self.manifest.file_name(graph), content)
+        write_file(folder / MANIFEST, as_json(self.manifest))
 
 
 def check_destination(folder: Path) -> None:

@@ -79,8 +79,6 @@ class Pipeline:
         candidates, calibration = options.candidates, self._spec.calibration
         labels = np.array([self._check(c, n, video) for n, c in enumerate(candidates, 1)], np.int64)
         given = np.array([(c.start, c.end) for c in candidates]).reshape(-1, 2)
-        if not candidates:
-            return []
         moved = self.move(video, given, labels, options.tolerance, calibration.trust)
 
         cap = np.inf if options.max_shift is None else options.max_shift

@@ -11,7 +11,7 @@ from cachetools import LRUCache, cached
 
 from plr.core.arrays import as_features
 from plr.core.errors import NotFoundError, some
-from plr.core.files import replacing
+from plr.core.files import write_file
 from plr.core.grid import TimeGrid
 from plr.engine.pipeline import Encoded
 from plr.engine.refiner import Refiner
@@ -35,9 +35,8 @@ class FeatureStore:
         digest.update(data)
         features_id = digest.hexdigest()[:32]
         # The grid is written last, and its file is what makes an id exist.
-        for suffix, content in ((".npy", data), (".json", described)):
-            with replacing(self._folder / f"{features_id}{suffix}") as scratch:
-                scratch.write_bytes(content)
+        write_file(self._folder / f"{features_id}.npy", data)
+        write_file(self._grid_file(features_id), described)
         return StoredFeatures(features_id=features_id, rows=rows, width=width, **asdict(grid))
 
     def encoded(self, features_id: str, rate: float | None, offset: float | None) -> Encoded:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from plr.core.annotations import Annotations
 from plr.core.errors import InputError, NotFoundError, about, some
-from plr.core.files import replacing
+from plr.core.files import write_file
 from plr.formats import activitynet, table
 
 log = logging.getLogger(__name__)
@@ -51,8 +51,7 @@ def read_annotations(path: Path) -> Annotations:
 def write_annotations(path: Path, annotations: Annotations) -> None:
     check_format(path)
     _, dumps = _FORMATS[path.suffix.lower()]
-    with replacing(path) as scratch:
-        scratch.write_text(dumps(annotations), encoding="utf-8", errors="backslashreplace", newline="")
+    write_file(path, dumps(annotations).encode(errors="backslashreplace"))
 
 
 def read_ids(path: Path) -> list[str]:
