@@ -29,7 +29,8 @@ def test_block_attention_equals_banded_full_attention(rows):
 
 def positives(spans, labels):
     points = ActionFormer(3, Options(**TINY)).points(torch.zeros(1, 200, 16), torch.ones(1, 200, 1))
-    truth = Truth(torch.tensor([spans]), torch.tensor([labels]), torch.ones(1, len(labels), dtype=torch.bool))
+    ones = torch.ones(1, len(labels))
+    truth = Truth(torch.tensor([spans]), torch.tensor([labels]), ones.bool(), ones)
     classes, targets = assign_targets(points, truth, 3)
     return {
         (int(points.strides[p]), int(points.rows[p])): (classes[0, p].tolist(), targets[0, p].tolist())

@@ -22,6 +22,7 @@ class View(NamedTuple):
     features: FloatArray
     spans: FloatArray
     labels: IntArray
+    weights: FloatArray | float = 1.0
 
 
 def draw_view(video: LabelledVideo, options: Options, rng: np.random.Generator) -> View:
@@ -47,12 +48,13 @@ def collate(views: Sequence[View], device: torch.device) -> tuple[Tensor, Tensor
     most = max(1, *(len(view.labels) for view in views))
     spans = np.tile(np.array([0, 8], np.float32), (len(views), most, 1))
     labels, real = np.zeros((len(views), most), np.int64), np.zeros((len(views), most), np.bool_)
+    weights = np.zeros((len(views), most), np.float32)
     for index, view in enumerate(views):
         own = index, slice(len(view.labels))
-        spans[own], labels[own], real[own] = view.spans, view.labels, True
+        spans[own], labels[own], real[own], weights[own] = view.spans, view.labels, True, view.weights
     features = pad_sequence([torch.from_numpy(view.features) for view in views], batch_first=True)
     mask = pad_sequence([torch.ones(len(view.features), 1) for view in views], batch_first=True)
-    truth = Truth(*(torch.from_numpy(array).to(device) for array in (spans, labels, real)))
+    truth = Truth(*(torch.from_numpy(array).to(device) for array in (spans, labels, real, weights)))
     return features.to(device), mask.to(device), truth
 
 

@@ -46,6 +46,9 @@ class Dataset:
     std: FloatArray
     # Changes with any feature value or label, and not with where the files are kept.
     digest: str
+    # Videos without spans or labels, and a digest of their names and features.
+    unlabelled: Sequence[LabelledVideo] = ()
+    unlabelled_digest: str = ""
 
 
 def training_subset(annotations: Annotations, subset: str | None) -> Annotations:

@@ -12,6 +12,8 @@ class Truth(NamedTuple):
     spans: Tensor  # [B, G, 2]
     labels: Tensor  # [B, G]
     real: Tensor  # [B, G], False on padding
+    # [B, G], multiplies the loss. 1 for a given label; 0 for a doubtful one, which is neither action nor background.
+    weights: Tensor
 
 
 def length(spans: Tensor) -> Tensor:
