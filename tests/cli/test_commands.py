@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 from helpers import run_plr, spans
+from plr import Refiner
 from plr.cli.evaluate import parse_thresholds
+from plr.engine.bundle import Bundle
+from plr.engine.manifest import ModelSpec
 from plr.formats.files import read_annotations
 
 
@@ -124,3 +127,60 @@ def test_refining_twice_keeps_the_first_edges_and_the_users_own_fields(run, tmp_
 
     (segment,) = read_annotations(tmp_path / "2.csv")["test_00"].segments
     assert [segment.extra[f"original_{key}"] for key in ("start", "end", "weight")] == ["8.0", "18.8", "70kg"]
+
+
+@pytest.fixture(scope="module")
+def other_model(demo, tmp_path_factory):
+    """The demo's networks, with other training ids."""
+    bundle, folder = Bundle.read(demo.model), tmp_path_factory.mktemp("other")
+    fields = {name: getattr(bundle.manifest, name) for name in ModelSpec.model_fields}
+    ids = {"training_ids": ("secret",), "unlabelled_ids": ("v_test_00.mp4",)}
+    Bundle.of(ModelSpec(**fields | ids), bundle.graphs).write(folder)
+    return folder
+
+
+@pytest.mark.parametrize("suffix", [".json", ".csv", ".tsv"])
+def test_evaluate_warns_about_the_training_videos_of_the_last_model(run, cli, demo, other_model, tmp_path, suffix):
+    (tmp_path / "ids.txt").write_text("train_03\ntest_00")
+    found, again = tmp_path / f"found{suffix}", tmp_path / f"again{suffix}"
+
+    def notes(path, subset):
+        return cli("evaluate", demo.folder / "annotations.json", path, "--subset", subset).notes
+
+    # With no segments left, the mark has only the video to travel with.
+    run("detect", "--videos", tmp_path / "ids.txt", "--out", found, "--min-confidence", 1)
+    cli("refine", found, "--model", other_model, "--features", demo.features, "--out", again)
+
+    assert "trained on 1 of the 16 scored videos, with their labels" in notes(found, "train")
+    assert "trained on 1 of the 4 scored videos, as unlabelled videos" in notes(again, "test")
+    assert "trained on" not in notes(found, "test") + notes(again, "train")
+    assert "train_04" not in found.read_text()
+    assert "secret" not in again.read_text()
+
+
+def test_a_models_description_holds_no_training_ids(other_model):
+    described = Refiner.load(other_model).info.model_dump_json()
+
+    assert "secret" not in described
+    assert "test_00" not in described
+
+
+def test_detect_and_refine_give_each_video_its_own_grid(run, refiner, demo, tmp_path):
+    facts = {"test_01": {"subset": "Mine", "fps": 12}, "test_02": {"subset": "Mine", "fps": 16}, "test_03": {}}
+    (tmp_path / "facts.json").write_text(json.dumps(facts))
+    grid = ["--annotations", tmp_path / "facts.json", "--stride", 4, "--window", 16]
+
+    run("detect", *grid, "--subset", "mine", "--out", tmp_path / "found.json")
+    run("refine", tmp_path / "found.json", *grid, "--out", tmp_path / "refined.json")
+
+    found, refined = (read_annotations(tmp_path / name) for name in ("found.json", "refined.json"))
+    assert list(found) == ["test_01", "test_02"]
+    for name in found:
+        segments, fps = found[name].segments, facts[name]["fps"]
+        encoded = refiner.encode(np.load(demo.features / f"{name}.npy"), rate=fps / 4, offset=8 / fps)
+        again = refiner.refine(encoded, [(s.start, s.end, s.label) for s in segments])
+        assert spans(segments).tolist() == spans(refiner.detect(encoded).segments).tolist()
+        assert spans(refined[name].segments).tolist() == spans(again.segments).tolist()
+    assert "frame rate of 'test_00', 'test_03'" in run("detect", *grid, "--out", tmp_path / "all.json").error
+    assert "overwrite" in run("detect", *grid, "--out", tmp_path / "facts.json").error
+    assert "--annotations" in run("detect", "--subset", "mine", "--out", tmp_path / "all.json").error

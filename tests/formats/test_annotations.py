@@ -96,10 +96,11 @@ segments = st.builds(
     st.none() | names,
     st.none() | st.floats(0, 1),
 )
+videos = st.builds(Video, st.lists(segments, max_size=3), trained_on=st.sampled_from([None, "labelled", "unlabelled"]))
 
 
 @pytest.mark.parametrize("suffix", [".json", ".csv", ".tsv"])
-@given(annotations=st.dictionaries(names, st.lists(segments, max_size=3).map(Video), max_size=3))
+@given(annotations=st.dictionaries(names, videos, max_size=3))
 def test_what_is_written_reads_back(tmp_path_factory, suffix, annotations):
     path = tmp_path_factory.getbasetemp() / f"round-trip{suffix}"
 
@@ -167,3 +168,25 @@ def test_blank_and_repeated_column_names_lose_nothing(read):
     (segment,) = read("video,start,end,note,note,\na,1,2,x,y,z")["a"].segments
 
     assert sorted(segment.extra.values()) == ["x", "y", "z"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "fps"),
+    [
+        ({"fps": 25, "frame": 300, "duration": 10}, 25),
+        ({"fps": "30000/1001"}, 30000 / 1001),
+        ({"frame": 300, "duration": 10}, 30),
+        ({"duration_frame": 48, "duration_second": "2"}, 24),
+        ({"frame": 300, "duration": 0}, None),
+        ({"frame": 300}, None),
+        ({"fps": 0}, None),
+        ({"fps": "N/A"}, None),
+    ],
+)
+def test_frame_rates_are_read_and_never_guessed(read, fields, fps):
+    assert read(json.dumps({"a": fields | {"annotations": []}}), "a.json")["a"].fps == fps
+
+
+def test_an_unknown_training_mark_is_refused(read):
+    with pytest.raises(InputError, match="line 2: model_trained_on is 'yes'"):
+        read("video,start,end,model_trained_on\na,1,2,yes")

@@ -1,15 +1,18 @@
 """What `refine` and `detect` share: run over a folder of videos, and write one file."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from plr.cli.terminal import progress_bar
-from plr.core.annotations import Segment, Video
+from plr.core.annotations import Annotations, Segment, Video
 from plr.core.errors import InputError, about
+from plr.core.grid import TimeGrid
+from plr.core.names import VideoIds
+from plr.core.timing import Timing, video_grids
+from plr.engine.pipeline import Encoded
+from plr.engine.refiner import Refiner
 from plr.formats.features import open_npy
 from plr.formats.files import check_format, write_annotations
 from plr.schemas import RefinedSegment
@@ -31,20 +34,43 @@ def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segmen
     return Segment(refined.start, refined.end, refined.label, refined.confidence, extra)
 
 
-def label_videos(paths: dict[str, Path], width: int, label: Callable[[str, NDArray[Any]], Video], out: Path) -> None:
+def check_not_input(out: Path, source: Path | None, role: str) -> None:
+    if source and out.exists() and out.samefile(source):
+        raise InputError(f"--out would overwrite the {role} in {source}; give another file")
+
+
+def described(names: Iterable[str], annotations: Annotations) -> Annotations:
+    """What `annotations` say about each video, under its spelling in `names`."""
+    ids = VideoIds(annotations)
+    return {name: Video(None) if (match := ids.find(name)) is None else annotations[match] for name in names}
+
+
+def label_videos(
+    refiner: Refiner,
+    paths: dict[str, Path],
+    facts: Annotations,
+    timing: Timing | TimeGrid,
+    label: Callable[[str, Encoded], Video],
+    out: Path,
+) -> None:
+    """`facts` holds each video's frame rate and duration, where they are known."""
     # What can fail quickly does so before the first video is run.
     check_format(out)
     if out.is_dir():
         raise InputError(f"{out} is a folder; give --out a file name")
     out.parent.mkdir(parents=True, exist_ok=True)
-    for path in paths.values():
-        open_npy(path, width)
+    rows = {name: len(open_npy(path, refiner.info.width)) for name, path in paths.items()}
+    grids = video_grids(facts, rows, timing)
+    for name, grid in grids.items():
+        with about(f"video {name!r}"):
+            refiner.grid(grid.rate, grid.offset)
 
     videos: dict[str, Video] = {}
     with progress_bar() as report:
         for name, path in paths.items():
             with about(f"video {name!r}"):
-                videos[name] = label(name, open_npy(path))
+                video = label(name, refiner.encode(open_npy(path), rate=grids[name].rate, offset=grids[name].offset))
+            videos[name] = replace(video, trained_on=refiner.trained_on(name))
             report("videos", len(videos), len(paths), "")
     write_annotations(out, videos)
     count = sum(len(video.segments or ()) for video in videos.values())

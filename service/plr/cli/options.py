@@ -13,4 +13,23 @@ Rate = Annotated[float | None, Option(metavar="HZ", help="Feature rows a second.
 Offset = Annotated[
     float | None, Option(metavar="S", help="Time of the first row's centre. With --rate, 0.5 / rate by default.")
 ]
+Stride = Annotated[
+    float | None,
+    Option(metavar="FRAMES", help="Frames from one row to the next. Each video's own frame rate then gives its grid."),
+]
+Window = Annotated[
+    float | None, Option(metavar="FRAMES", help="With --stride: frames that one row covers. Default: the stride.")
+]
+OffsetFrames = Annotated[
+    float | None, Option(metavar="FRAMES", help="With --stride, in place of --window: the first row's centre.")
+]
+Fps = Annotated[
+    float | None, Option(metavar="N", help="With --stride: one frame rate for all. Default: the annotations'.")
+]
+FitDuration = Annotated[bool, Option("--fit-duration", help="Each video's rows span its duration in the annotations.")]
+VideoFacts = Annotated[
+    Path | None,
+    Option("--annotations", metavar="FILE", help="Gives the videos' frame rates and durations. Labels are not used."),
+]
+SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out videos that have no feature file.")]
 Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any free port.")]

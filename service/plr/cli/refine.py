@@ -1,11 +1,22 @@
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from plr.cli.options import Features, FileOut, Model, Offset, Rate
-from plr.core.errors import InputError
+from plr.cli.options import (
+    Features,
+    FileOut,
+    FitDuration,
+    Fps,
+    Model,
+    Offset,
+    OffsetFrames,
+    Rate,
+    Stride,
+    VideoFacts,
+    Window,
+)
 
 
 def refine(
@@ -18,12 +29,20 @@ def refine(
         Option(metavar="X", help="Expected error of each edge, as a share of the length. Default: 0.1."),
     ] = None,
     max_shift: Annotated[float | None, Option(metavar="S", help="Cap on how far an edge moves, in seconds.")] = None,
+    annotations: VideoFacts = None,
     rate: Rate = None,
     offset: Offset = None,
+    stride: Stride = None,
+    window: Window = None,
+    offset_frames: OffsetFrames = None,
+    fps: Fps = None,
+    fit_duration: FitDuration = False,
 ) -> None:
     """Tighten the intervals in a file."""
-    from plr.cli.labelling import as_segment, label_videos
+    from plr.cli.labelling import as_segment, check_not_input, described, label_videos
     from plr.core.annotations import Video
+    from plr.core.timing import timing_of
+    from plr.engine.pipeline import Encoded
     from plr.engine.refiner import Refiner
     from plr.formats.features import FeatureFolder
     from plr.formats.files import read_annotations
@@ -31,17 +50,17 @@ def refine(
 
     given = {"max_shift": max_shift} | ({} if tolerance is None else {"tolerance": tolerance})
     options = parse(RefineOptions, {"candidates": [], **given}).model_dump(exclude={"candidates"})
+    timing = timing_of(rate, offset, stride, window, offset_frames, fps, fit_duration)
     rough = {name: video for name, video in read_annotations(candidates).items() if video.segments is not None}
-    if out.exists() and out.samefile(candidates):
-        raise InputError(f"--out would overwrite the candidates in {candidates}; give another file")
+    facts = described(rough, read_annotations(annotations, need_labels=False)) if annotations else rough
+    check_not_input(out, candidates, "candidates")
+    check_not_input(out, annotations, "annotations")
     paths = FeatureFolder(features).paths(rough)
     refiner = Refiner.load(model)
-    refiner.grid(rate, offset)
 
-    def label(name: str, array: Any) -> Video:
+    def label(name: str, video: Encoded) -> Video:
         sources = rough[name].segments or ()
-        intervals = [(source.start, source.end, source.label) for source in sources]
-        reply = refiner.refine(array, intervals, rate=rate, offset=offset, **options)
+        reply = refiner.refine(video, [(source.start, source.end, source.label) for source in sources], **options)
         return replace(rough[name], segments=list(map(as_segment, reply.segments, sources)))
 
-    label_videos(paths, refiner.info.width, label, out)
+    label_videos(refiner, paths, facts, timing or refiner.grid(rate, offset), label, out)

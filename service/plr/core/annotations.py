@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,6 +11,13 @@ from plr.core.arrays import FloatArray
 from plr.core.errors import InputError, some
 
 log = logging.getLogger(__name__)
+
+# How a model saw a video in training.
+TrainedOn = Literal["labelled", "unlabelled"]
+TRAINED_ON: tuple[TrainedOn, ...] = ("labelled", "unlabelled")
+
+# THUMOS14's mark for a stretch that its annotators could not decide on.
+_AMBIGUOUS = "Ambiguous"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +37,9 @@ class Video:
     segments: Sequence[Segment] | None
     subset: str | None = None
     duration: float | None = None
+    fps: float | None = None
+    # Set where the model that wrote the segments had trained on this video.
+    trained_on: TrainedOn | None = None
 
 
 Annotations = dict[str, Video]
@@ -37,6 +47,21 @@ Annotations = dict[str, Video]
 
 def spans_of(segments: Sequence[Segment]) -> FloatArray:
     return np.array([(segment.start, segment.end) for segment in segments], np.float64).reshape(-1, 2)
+
+
+def without_ambiguous(annotations: Annotations, *, quiet: bool = False) -> Annotations:
+    """True labels without THUMOS14's "Ambiguous", which is no class."""
+    kept, dropped = dict(annotations), 0
+    for name, video in annotations.items():
+        if video.segments:
+            segments = [segment for segment in video.segments if segment.label != _AMBIGUOUS]
+            kept[name] = replace(video, segments=segments)
+            dropped += len(video.segments) - len(segments)
+    if dropped and not quiet:
+        log.warning(
+            "Left out %d segments labelled %r, as in THUMOS14; rename it if it is a class.", dropped, _AMBIGUOUS
+        )
+    return kept
 
 
 def subsets_of(annotations: Annotations) -> list[str]:

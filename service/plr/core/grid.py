@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plr.core.arrays import FloatArray
 from plr.core.errors import InputError
@@ -58,13 +60,23 @@ def resize(features: FloatArray, grid: TimeGrid, rows: int) -> tuple[FloatArray,
     """Interpolate linearly to `rows` rows that cover the same stretch of time."""
     if rows == len(features):
         return features, grid
-    step = len(features) / rows
-    at = np.clip((np.arange(rows) + 0.5) * step - 0.5, 0, len(features) - 1)
+    return interpolate(features, rows), resized_grid(grid, len(features), rows)
+
+
+def interpolate(features: NDArray[Any], rows: int, part: slice = slice(None)) -> FloatArray:
+    """The rows of `resize` as float32, or a `part` of them, for which no other rows of `features` are touched."""
+    at = np.clip((np.arange(*part.indices(rows)) + 0.5) * (len(features) / rows) - 0.5, 0, len(features) - 1)
     below = at.astype(np.int64)
     share = (at - below).astype(np.float32)[:, None]
-    resized = features[below] * (1 - share)
-    resized += features[np.minimum(below + 1, len(features) - 1)] * share
-    return resized, TimeGrid(grid.rate / step, grid.offset + (step - 1) / 2 / grid.rate)
+    resized = np.ascontiguousarray(features[below], np.float32) * (1 - share)
+    resized += np.asarray(features[np.minimum(below + 1, len(features) - 1)], np.float32) * share
+    return resized
+
+
+def resized_grid(grid: TimeGrid, before: int, after: int) -> TimeGrid:
+    """The grid of a video that `resize` takes from `before` rows to `after`."""
+    step = before / after
+    return TimeGrid(grid.rate / step, grid.offset + (step - 1) / 2 / grid.rate)
 
 
 def rows_at(rate: float, rows: int, grid: TimeGrid) -> int:

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from plr.core.errors import InputError, some
 
 # ActivityNet puts "v_" on some files' ids, and annotation tools keep the media file's extension.
-_DECORATION = re.compile(r"^v_|\.(mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|wav|csv|npy)$", re.IGNORECASE)
+# Some of its ids begin with "v_" themselves, and so have it twice.
+_DECORATION = re.compile(r"^(v_)+|\.(mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|wav|csv|npy)$", re.IGNORECASE)
 
 
 def clean(name: str) -> str:
@@ -29,10 +30,19 @@ class VideoIds:
         for name in sorted(self._known):
             self._by_bare[_bare(name)].append(name)
 
+    def matches(self, name: str) -> list[str]:
+        """The id itself if it is known, else all its other spellings."""
+        return [name] if name in self._known else self._by_bare.get(_bare(name), [])
+
     def find(self, name: str) -> str | None:
-        if name in self._known:
-            return name
-        matches = self._by_bare.get(_bare(name), [])
+        matches = self.matches(name)
         if len(matches) > 1:
             raise InputError(f"video {name!r} could be any of {some(matches)}; give its exact id")
         return matches[0] if matches else None
+
+    def resolve(self, names: Iterable[str], option: str, place: str) -> list[str]:
+        """The known spelling of each id that a user's `option` lists. All must be found in `place`."""
+        found = {name: self.find(name) for name in names}
+        if unknown := [name for name, match in found.items() if match is None]:
+            raise InputError(f"{option} names {some(unknown)}, not found in {place}; check the ids and --subset")
+        return list(dict.fromkeys(match for match in found.values() if match is not None))

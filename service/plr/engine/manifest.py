@@ -73,6 +73,7 @@ class ModelSpec(_Stored):
     calibration: Calibration
     report: Report | None = None
     training_ids: tuple[str, ...]
+    unlabelled_ids: tuple[str, ...] = ()
 
 
 class Manifest(ModelSpec):

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plr.core.annotations import TrainedOn
 from plr.core.errors import InputError
 from plr.core.grid import TimeGrid
+from plr.core.names import VideoIds
 from plr.engine.bundle import Bundle
 from plr.engine.onnx_network import OnnxNetwork
 from plr.engine.pipeline import Encoded, Pipeline
@@ -24,6 +26,8 @@ class Refiner:
         manifest, network = bundle.manifest, OnnxNetwork(bundle, device)
         self._manifest = manifest
         self._pipeline = Pipeline(network, manifest)
+        self._labelled = frozenset(manifest.training_ids)
+        self._trained = VideoIds((*manifest.training_ids, *manifest.unlabelled_ids))
         self.info = ModelInfo(
             model=manifest.checksum[:12],
             format_version=manifest.format_version,
@@ -49,6 +53,13 @@ class Refiner:
         video = self.encode(np.zeros((32, self.info.width), np.float32))
         self.detect(video)
         self.refine(video, [video.extent])
+
+    def trained_on(self, video: str) -> TrainedOn | None:
+        """How the model saw the video with this id in training, if it did."""
+        matches = self._trained.matches(video)
+        if not matches:
+            return None
+        return "unlabelled" if self._labelled.isdisjoint(matches) else "labelled"
 
     def grid(self, rate: float | None = None, offset: float | None = None) -> TimeGrid:
         """The time grid of a caller's array, refused if this model cannot take it."""

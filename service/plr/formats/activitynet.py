@@ -2,11 +2,12 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from plr.core.annotations import Annotations, Segment, Video
 from plr.core.errors import InputError, about, some
-from plr.formats.values import number, seconds, text
+from plr.formats.values import TRAINED_ON_FIELD, number, seconds, text, trained_on
 
 _EXAMPLE = '{"segment": [1.5, 4.0], "label": "jump"}'
 
@@ -25,14 +26,18 @@ def loads(content: str) -> Annotations:
         document = json.loads(content, object_pairs_hook=_unique_keys)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"this is not valid JSON ({error}); correct it or export it again") from None
-    if isinstance(document, dict):
-        document = document.get("database", document.get("results", document))
+    marks = {}
+    if isinstance(document, dict) and document.keys() & {"database", "results"}:
+        marks = document.get(TRAINED_ON_FIELD, {})
+        document = document.get("database", document.get("results"))
+    if not isinstance(marks, dict):
+        raise InputError(f'"{TRAINED_ON_FIELD}" is not an object; write it as {{"video1": "labelled"}}, or remove it')
     if not isinstance(document, dict):
         raise InputError('this is not ActivityNet JSON; give an object with "database" or "results"')
     annotations = {}
     for name, entry in document.items():
         with about(f"video {name!r}"):
-            annotations[name] = _video(entry)
+            annotations[name] = replace(_video(entry), trained_on=trained_on(marks.get(name)))
     return annotations
 
 
@@ -44,12 +49,31 @@ def _video(entry: object) -> Video:
     listed = entry.get("annotations")
     if listed is None and (others := [key for key, value in entry.items() if _holds_objects(value)]):
         raise InputError(f'it has {some(others)} but no "annotations"; put its segments under that name')
-    duration = entry.get("duration", entry.get("duration_second"))
+    given = entry.get("duration", entry.get("duration_second"))
+    duration = None if given is None else seconds(given, "duration")
     return Video(
         None if listed is None else _segments(listed),
         text(entry.get("subset", entry.get("split")), "subset"),
-        None if duration is None else seconds(duration, "duration"),
+        duration,
+        _frame_rate(entry, duration),
     )
+
+
+def _frame_rate(entry: dict[str, Any], duration: float | None) -> float | None:
+    """None where there is no usable one. That is an error only for a command that needs it."""
+    if entry.get("fps") is None:
+        return _ratio(entry.get("frame", entry.get("duration_frame")), duration)
+    # ffprobe writes 30000/1001.
+    frames, slash, per = str(entry["fps"]).partition("/")
+    return _ratio(frames, per if slash else 1)
+
+
+def _ratio(above: object, below: object) -> float | None:
+    try:
+        parts = number(above, "frames"), number(below, "seconds")
+    except InputError:
+        return None
+    return parts[0] / parts[1] if min(parts) > 0 else None
 
 
 def _holds_objects(value: object) -> bool:
@@ -82,7 +106,9 @@ def dumps(annotations: Annotations) -> str:
         for name, video in annotations.items()
         if video.segments is not None
     }
-    return json.dumps({"version": "plr", "external_data": {}, "results": results}, ensure_ascii=False) + "\n"
+    marks = {name: annotations[name].trained_on for name in results if annotations[name].trained_on}
+    head = {"version": "plr", "external_data": {}} | ({TRAINED_ON_FIELD: marks} if marks else {})
+    return json.dumps(head | {"results": results}, ensure_ascii=False) + "\n"
 
 
 def _entry(segment: Segment) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Feature arrays in NumPy's .npy format, as files and as uploaded bytes."""
 
 import io
+import logging
 import math
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from plr.core.arrays import as_array, check_layout
 from plr.core.errors import InputError, NotFoundError, about, some
 from plr.core.names import VideoIds
+
+log = logging.getLogger(__name__)
 
 # NumPy itself refuses a header of more than 10,000 bytes.
 _HEADER_BYTES = 16_384
@@ -82,16 +85,26 @@ class FeatureFolder:
         }
         if not self._files:
             raise NotFoundError(f"{folder} holds no .npy files; save each video's features as <video id>.npy")
-        self._ids = VideoIds(self._files)
+        self.ids = VideoIds(self._files)
 
     @property
     def names(self) -> list[str]:
         return list(self._files)
 
     def paths(self, videos: Iterable[str]) -> dict[str, Path]:
-        found = {name: self._ids.find(name) for name in videos}
+        found = {name: self.ids.find(name) for name in videos}
         if missing := [name for name, stem in found.items() if stem is None]:
-            raise NotFoundError(
-                f"{self._folder} has no feature file for {some(missing)}; add <video id>.npy, or leave the video out"
-            )
+            raise NotFoundError(f"{self._lacks(missing)}; add <video id>.npy, or leave the video out")
         return {name: self._files[stem] for name, stem in found.items() if stem is not None}
+
+    def present(self, videos: Iterable[str], skip_missing: bool) -> list[str]:
+        """The videos that have a file. The others are refused, or with `skip_missing` named in a warning."""
+        found = {name: self.ids.find(name) for name in videos}
+        if missing := [name for name, stem in found.items() if stem is None]:
+            if not skip_missing:
+                raise NotFoundError(f"{self._lacks(missing)}; add <video id>.npy, or give --skip-missing")
+            log.warning("Left out %d of %d videos: %s.", len(missing), len(found), self._lacks(missing))
+        return [name for name, stem in found.items() if stem is not None]
+
+    def _lacks(self, videos: list[str]) -> str:
+        return f"{self._folder} has no feature file for {some(videos)}"

@@ -33,11 +33,14 @@ def _read_text(path: Path) -> str:
         raise InputError('this is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")') from None
 
 
-def read_annotations(path: Path) -> Annotations:
+def read_annotations(path: Path, *, need_labels: bool = True) -> Annotations:
+    """Without `need_labels`, a file that only describes its videos will do."""
     check_format(path)
     loads, _ = _FORMATS[path.suffix.lower()]
     with about(path):
         annotations = loads(_read_text(path))
+        if not need_labels:
+            return annotations
         if annotations and all(video.segments is None for video in annotations.values()):
             raise InputError('no video has an "annotations" list; see docs/formats.md for the layouts')
     segments = [segment for video in annotations.values() for segment in video.segments or ()]

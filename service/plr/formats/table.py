@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from plr.core.annotations import Annotations, Segment, Video
+from plr.core.annotations import Annotations, Segment, TrainedOn, Video
 from plr.core.errors import InputError, about, some
-from plr.formats.values import number, seconds, text
+from plr.formats.values import TRAINED_ON_FIELD, number, seconds, text, trained_on
 
 # Header names, without case, spaces or punctuation. Where a file has several, the earliest here wins.
 _NAMES = {
@@ -30,6 +30,7 @@ _NAMES = {
     ),
     "score": ("score", "confidence"),
     "subset": ("subset", "split"),
+    TRAINED_ON_FIELD: (TRAINED_ON_FIELD.replace("_", ""),),
 }
 _SECONDS_SUFFIXES = ("", "s", "sec", "secs", "seconds")
 _PLAIN_COLUMNS = ["video", "start", "end", "label"]
@@ -118,6 +119,7 @@ def loads(content: str) -> Annotations:
 
     segments: dict[str, list[Segment]] = {}
     subsets: dict[str, str | None] = {}
+    marks: dict[str, TrainedOn] = {}
     for line, cells in rows:
         with about(f"line {line}"):
             if [cell.casefold() for cell in cells] == [name.casefold() for name in header]:
@@ -136,11 +138,13 @@ def loads(content: str) -> Annotations:
             subset = text(row.get("subset"), "subset")
             if subsets.setdefault(video, subset) != subset:
                 raise InputError(f"video {some([video])} has another subset on an earlier row; give it one")
+            if mark := trained_on(row.get(TRAINED_ON_FIELD)):
+                marks[video] = "labelled" if marks.get(video) == "labelled" else mark
             listed = segments.setdefault(video, [])
             if row["start"] or row["end"] or row.get("label"):
                 extra = {name: cells[index] for name, index in others.items() if cells[index]}
                 listed.append(_segment(row, decimals, extra))
-    return {video: Video(listed, subsets[video]) for video, listed in segments.items()}
+    return {video: Video(listed, subsets[video], trained_on=marks.get(video)) for video, listed in segments.items()}
 
 
 def _segment(row: dict[str, str], decimals: _Decimals, extra: dict[str, str]) -> Segment:
@@ -152,7 +156,7 @@ def _segment(row: dict[str, str], decimals: _Decimals, extra: dict[str, str]) ->
 def dumps(annotations: Annotations, delimiter: str = ",") -> str:
     rows: list[dict[str, object]] = []
     for name, video in annotations.items():
-        of_video = {"video": name, "subset": video.subset}
+        of_video = {"video": name, "subset": video.subset, TRAINED_ON_FIELD: video.trained_on}
         if video.segments is not None and not video.segments:
             rows.append(dict(of_video))
         for segment in video.segments or ():

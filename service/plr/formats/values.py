@@ -3,8 +3,12 @@
 import math
 import re
 
+from plr.core.annotations import TRAINED_ON, TrainedOn
 from plr.core.errors import InputError
 from plr.core.names import clean
+
+# The JSON key and the column that hold `Video.trained_on`.
+TRAINED_ON_FIELD = "model_trained_on"
 
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d(?:\.\d*)?)")
 
@@ -26,6 +30,16 @@ def seconds(value: object, name: str) -> float:
     if isinstance(value, str) and (clock := _CLOCK.fullmatch(value.strip())):
         return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
     return number(value, name)
+
+
+def trained_on(value: object) -> TrainedOn | None:
+    word = text(value, TRAINED_ON_FIELD)
+    for kind in TRAINED_ON:
+        if word and word.casefold() == kind:
+            return kind
+    if word:
+        raise InputError(f"{TRAINED_ON_FIELD} is {word!r:.60}; give labelled or unlabelled, or leave it empty")
+    return None
 
 
 def text(value: object, name: str) -> str | None:

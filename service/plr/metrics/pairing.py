@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 
-from plr.core.annotations import Annotations, Segment, Video, in_subset, subsets_of
+from plr.core.annotations import TRAINED_ON, Annotations, Segment, Video, in_subset, subsets_of, without_ambiguous
 from plr.core.errors import InputError, about, some
 from plr.core.names import VideoIds
 from plr.core.segments import check_order
@@ -17,8 +17,12 @@ def pair(
     """-> the truth to score against, the predictions under the truth's ids, and the subset's name"""
     ids = VideoIds(truth)
     found: defaultdict[str, list[Segment]] = defaultdict(list)
+    marked: dict[str, set[str]] = {kind: set() for kind in TRAINED_ON}
     for name, video in predictions.items():
-        found[ids.find(name) or name].extend(video.segments or ())
+        true_name = ids.find(name) or name
+        found[true_name].extend(video.segments or ())
+        if video.trained_on:
+            marked[video.trained_on].add(true_name)
     known = {name: truth[name] for name in found if name in truth}
     if found and not known:
         raise InputError(
@@ -33,6 +37,7 @@ def pair(
 
     chosen = truth if subset is None else in_subset(truth, subset)
     scored = {name: video for name, video in chosen.items() if video.segments is not None}
+    scored = without_ambiguous(scored, quiet=quiet)
     if known and not known.keys() & scored.keys():
         raise InputError(f"the truth has no labels for {some(known, 3)} in this subset; check --subset")
     paired = {name: Video(listed) for name, listed in found.items() if name in scored or name not in truth}
@@ -46,6 +51,16 @@ def pair(
     ):
         if names and not quiet:
             log.warning("%s: %s.", consequence, some(sorted(names)))
+    for kind, how in (("labelled", "with their labels"), ("unlabelled", "as unlabelled videos")):
+        if (seen := marked[kind] & scored.keys()) and not quiet:
+            log.warning(
+                "The model trained on %d of the %d scored videos, %s, so the scores may overstate how it does on "
+                "new ones: %s.",
+                len(seen),
+                len(scored),
+                how,
+                some(sorted(seen)),
+            )
     return scored, paired, subset if subsets_of(truth) else None
 
 
