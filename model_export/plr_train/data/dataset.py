@@ -1,40 +1,29 @@
-"""The labelled videos of a training run. Features stay on disk and are mapped when needed."""
+"""The videos of a training run, checked one at a time and put on the model's time grid."""
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from plr.core.annotations import Annotations, Segment, in_subset, spans_of, subsets_of
+from plr.core.annotations import Annotations, spans_of
 from plr.core.arrays import FloatArray, IntArray, as_features
 from plr.core.errors import InputError, about, some
-from plr.core.grid import TimeGrid
-from plr.core.names import VideoIds
-from plr.core.segments import check_interval
+from plr.core.grid import TimeGrid, resized_grid, rows_at
+from plr.core.timing import Timing, implied_rate, video_grids
 from plr.formats.features import FeatureFolder, open_npy
+from plr_train.data.segments import usable_segments
+from plr_train.data.video import LabelledVideo
+
+__all__ = ["Dataset", "LabelledVideo", "load_dataset"]
 
 log = logging.getLogger(__name__)
 
-# Published sets hold a few empty or misplaced segments. More than this share points to a mistake.
-_STRAY_SHARE = 0.005
-
-
-@dataclass(frozen=True)
-class LabelledVideo:
-    name: str
-    path: Path
-    rows: int
-    spans: FloatArray  # [G, 2], in rows
-    labels: IntArray  # [G]
-    # The file's row at which this video begins.
-    first: int = 0
-
-    def read(self, start: int = 0, count: int | None = None) -> FloatArray:
-        taken = open_npy(self.path)[self.first + start :][: count or self.rows]
-        return np.array(taken, np.float32, order="C")
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -51,105 +40,129 @@ class Dataset:
     unlabelled_digest: str = ""
 
 
-def training_subset(annotations: Annotations, subset: str | None) -> Annotations:
-    if subset is None and not subsets_of(annotations):
-        return annotations
-    # "validation" is the training set in some published files and the test set in others: never guessed.
-    default = "training" if "training" in subsets_of(annotations) else "train"
-    return in_subset(annotations, subset or default)
-
-
-def keep_labelled(annotations: Annotations, ids: Sequence[str] | None) -> Annotations:
-    """The labelled videos, or those of them that `ids` names. No other label gets past this point."""
-    labelled = {name: video for name, video in annotations.items() if video.segments is not None}
-    if ids is None:
-        return labelled
-    known = VideoIds(labelled)
-    found = {name: known.find(name) for name in ids}
-    if unknown := [name for name, match in found.items() if match is None]:
-        raise InputError(f"--labelled names {some(unknown)}, with no labels in this subset; check the ids")
-    return {match: labelled[match] for match in found.values() if match is not None}
-
-
 def load_dataset(
-    labelled: Annotations, folder: FeatureFolder, rate: float | None = None, offset: float | None = None
+    labelled: Annotations,
+    folder: FeatureFolder,
+    rate: float | None = None,
+    offset: float | None = None,
+    *,
+    timing: Timing | None = None,
+    unlabelled: Annotations | None = None,
+    resized: bool = False,
 ) -> Dataset:
-    segments = {name: labelled[name].segments or () for name in sorted(labelled)}
-    if not any(segments.values()):
-        raise InputError("there are no labelled segments to learn from; check --subset and --labelled")
-    paths = folder.paths(segments)
-    shapes = {name: open_npy(path).shape for name, path in paths.items()}
-    widths = [shape[1] for shape in shapes.values()]
-    width = max(widths, key=widths.count)
-    if len(set(widths)) > 1 and len({shape[0] for shape in shapes.values()}) == 1:
-        raise InputError(
-            "the feature arrays differ in width but not in length, so they look transposed; save them as [rows, width]"
-        )
-    durations = {name: video.duration for name, video in labelled.items() if video.duration}
-    grid = TimeGrid.at(_checked_rate(rate, {name: shapes[name][0] for name in durations}, durations), offset)
+    """`timing` gives each video its own grid, in place of `rate` and `offset`.
 
-    segments = _usable(segments, {name: grid.extent(shape[0]) for name, shape in shapes.items()})
+    A `resized` model stretches every video to one length itself, so videos keep their files' rows: any rate will
+    do, and they are interpolated only once, as in the service.
+    """
+    if not any(video.segments for video in labelled.values()):
+        raise InputError("there are no labelled segments to learn from; check --subset and --labelled")
+    paths = folder.paths(sorted(labelled))
+    rows, width = _shapes(paths)
+    source = timing or TimeGrid.at(implied_rate(labelled, rows) if rate is None else rate, offset)
+    grids = video_grids(labelled, rows, source)
+    grid = _commonest(grids.values())
+    if len(set(grids.values())) > 1:
+        log.info(
+            "The videos' time grids differ, and the model keeps the commonest, %.6g rows a second. "
+            "Give plr detect and plr refine the same grid options, with --annotations.",
+            grid.rate,
+        )
+    model_rate = None if resized else grid.rate
+
+    extents = {name: grids[name].extent(count) for name, count in rows.items()}
+    segments = usable_segments(labelled, extents)
     classes = sorted({str(segment.label) for video in segments.values() for segment in video})
 
     videos, moments, digest = [], [], hashlib.sha256(repr((grid, classes)).encode())
     for name, path in paths.items():
-        stored = open_npy(path, width)
-        with about(path):
-            features = as_features(stored)
-        spans = grid.to_rows(spans_of(segments[name]).clip(*grid.extent(len(features))))
+        seconds = spans_of(segments[name]).clip(*extents[name])
         labels = np.array([classes.index(str(segment.label)) for segment in segments[name]], np.int64)
-        videos.append(LabelledVideo(name, path, len(features), spans, labels))
-        moments.append((features.mean(axis=0, dtype=np.float64), features.var(axis=0, dtype=np.float64)))
-        for part in (name.encode(), features.data, spans.tobytes(), labels.tobytes()):
-            digest.update(part)
-    mean, std = _pooled(np.array(moments), [video.rows for video in videos])
-    return Dataset(videos, classes, grid, mean, std, digest.hexdigest())
+        videos.append(_video(name, path, rows[name], grids[name], model_rate, seconds, labels))
+        moments.append(_moments(_scan(videos[-1], width, digest.update)))
+    mean, std = _pooled(np.array(moments), list(rows.values()))
+    others, others_digest = _load_unlabelled(unlabelled or {}, folder, source, model_rate, width)
+    return Dataset(videos, classes, grid, mean, std, digest.hexdigest(), others, others_digest)
 
 
-def _usable(
-    segments: dict[str, Sequence[Segment]], extents: dict[str, tuple[float, float]]
-) -> dict[str, Sequence[Segment]]:
-    usable: dict[str, list[Segment]] = {name: [] for name in segments}
-    faults = []
-    for name, listed in segments.items():
-        for number, segment in enumerate(listed, 1):
-            where = f"video {name!r}: segment {number}"
-            if segment.label is None:
-                raise InputError(f"{where} has no label; training needs a class for every segment")
-            try:
-                check_interval(segment.start, segment.end, extents[name])
-                usable[name].append(segment)
-            except InputError as error:
-                faults.append(f"{where}: {error}")
-    if len(faults) > _STRAY_SHARE * sum(map(len, segments.values())):
-        raise InputError(faults[0] + (f" ({len(faults) - 1} more segments are unusable)" if faults[1:] else ""))
-    for fault in faults:
-        log.warning("Left out: %s.", fault)
-    return dict(usable)
+def _load_unlabelled(
+    unlabelled: Annotations, folder: FeatureFolder, source: Timing | TimeGrid, model_rate: float | None, width: int
+) -> tuple[Sequence[LabelledVideo], str]:
+    if not unlabelled:
+        return (), ""
+    paths = folder.paths(sorted(unlabelled))
+    rows = _each_unlabelled(paths, lambda name: len(open_npy(paths[name], width)))
+    # No label depends on these grids, and the labelled videos have vouched for the options.
+    grids = video_grids(unlabelled, rows, source, lenient=True)
+    nothing = np.empty((0, 2)), np.empty(0, np.int64)
+    videos = {name: _video(name, path, rows[name], grids[name], model_rate, *nothing) for name, path in paths.items()}
+    digest = hashlib.sha256()
+    _each_unlabelled(videos, lambda name: len(_scan(videos[name], width, digest.update)))
+    return list(videos.values()), digest.hexdigest()
 
 
-def _checked_rate(rate: float | None, rows: dict[str, int], durations: dict[str, float]) -> float:
-    """The given rate unless the durations contradict it; without one, the rate that they all agree on."""
-    implied = sum(rows.values()) / sum(durations.values()) if durations else None
-    if rate is None:
-        if implied is None or any(abs(rows[name] - implied * durations[name]) > 1.5 for name in rows):
-            raise InputError(
-                "the annotations' durations do not fix one feature rate; give --rate, in feature rows a second"
-            )
-        # Videos of one length agree on a rate even if a feature window has cost each of them some rows.
-        level = logging.INFO if len(set(rows.values())) > 1 else logging.WARNING
-        log.log(level, "Using %.6g rows a second, from the videos' durations; --rate overrides it.", implied)
-        return float(f"{implied:.6g}")
-    # A feature window leaves a few rows fewer than the duration suggests.
-    off = [name for name in rows if abs(rows[name] - rate * durations[name]) > max(8, 0.1 * rows[name])]
-    if len(off) > len(rows) / 2:
+def _each_unlabelled(names: Iterable[str], check: Callable[[str], _T]) -> dict[str, _T]:
+    """Goes on after a fault, so that one attempt names all the bad files."""
+    results, faults = {}, {}
+    for name in names:
+        try:
+            results[name] = check(name)
+        except InputError as error:
+            faults[name] = str(error)
+    if faults:
+        first, *others = faults
+        also = f" (also unusable: {some(others)})" if others else ""
+        raise InputError(f"unlabelled file {faults[first]}, or move the file out of the folder{also}")
+    return results
+
+
+def _shapes(paths: Mapping[str, Path]) -> tuple[dict[str, int], int]:
+    """-> each file's rows, and the commonest width"""
+    shapes = {name: open_npy(path).shape for name, path in paths.items()}
+    rows, widths = {name: shape[0] for name, shape in shapes.items()}, Counter(shape[1] for shape in shapes.values())
+    if len(widths) > 1 and len(set(rows.values())) == 1:
         raise InputError(
-            f"--rate is {rate:g} but the durations imply about {implied:.3g} rows a second; "
-            "check the rate, and that the arrays are [rows, width] and not transposed"
+            "the feature arrays differ in width but not in length, so they look transposed; save them as [rows, width]"
         )
-    if off:
-        log.warning("The durations of %s do not fit %g rows a second; labels there may be off.", some(off), rate)
-    return rate
+    return rows, widths.most_common(1)[0][0]
+
+
+def _commonest(grids: Iterable[TimeGrid]) -> TimeGrid:
+    """Rates worked out from frames and a rounded duration all differ a little, so three digits decide."""
+    ordered = sorted(grids, key=lambda grid: grid.rate)
+    groups = defaultdict(list)
+    for grid in ordered:
+        groups[f"{grid.rate:.3g}"].append(grid)
+    median = ordered[len(ordered) // 2].rate
+    largest = max(groups.values(), key=lambda group: (len(group), -abs(group[0].rate - median)))
+    return largest[len(largest) // 2]
+
+
+def _video(
+    name: str, path: Path, stored: int, grid: TimeGrid, model_rate: float | None, seconds: FloatArray, labels: IntArray
+) -> LabelledVideo:
+    try:
+        rows = stored if model_rate is None else rows_at(model_rate, stored, grid)
+    except InputError as error:
+        raise InputError(f"video {name!r}: {error}, or give all one length with --set resize_rows=192") from None
+    spans = resized_grid(grid, stored, rows).to_rows(seconds)
+    return LabelledVideo(name, path, rows, spans, labels, resampled_rows=None if rows == stored else rows)
+
+
+def _scan(video: LabelledVideo, width: int, digest: Callable[[bytes | memoryview], None]) -> FloatArray:
+    """The file's checked features, after adding the video to a digest. To bound memory, do not keep them."""
+    stored = open_npy(video.path, width)
+    with about(video.path):
+        features = as_features(stored)
+    for part in (video.name.encode(), features.data, video.spans.tobytes(), video.labels.tobytes()):
+        digest(part)
+    if video.resampled_rows:
+        digest(str(video.resampled_rows).encode())
+    return features
+
+
+def _moments(features: FloatArray) -> tuple[FloatArray, FloatArray]:
+    return features.mean(axis=0, dtype=np.float64), features.var(axis=0, dtype=np.float64)
 
 
 def _pooled(moments: FloatArray, rows: list[int]) -> tuple[FloatArray, FloatArray]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from plr.cli.options import Features, ModelOut, Offset
+from plr.cli.options import Features, FitDuration, Fps, ModelOut, Offset, OffsetFrames, SkipMissing, Stride, Window
 from plr.cli.terminal import progress_bar
 from plr.core.errors import InputError
 
@@ -33,12 +33,22 @@ def train(
         float | None, Option(metavar="HZ", help="Feature rows a second. Default: from the videos' durations.")
     ] = None,
     offset: Offset = None,
+    stride: Stride = None,
+    window: Window = None,
+    offset_frames: OffsetFrames = None,
+    fps: Fps = None,
+    fit_duration: FitDuration = False,
     subset: Annotated[
         str | None, Option(metavar="NAME", help="Default: train, or the whole of a file without subsets.")
     ] = None,
     labelled: Annotated[
         Path | None, Option(metavar="IDS.txt", help="Read only these videos' labels; one id a line.")
     ] = None,
+    label_rate: Annotated[
+        str | None,
+        Option(metavar="SHARE", help="Keep the labels of this share of each class's videos: 0.1 or 10%. Uses --seed."),
+    ] = None,
+    skip_missing: SkipMissing = False,
     detector: Annotated[str, Option(metavar="actionformer")] = "actionformer",
     method: Annotated[str, Option(metavar="supervised|paper")] = "supervised",
     preset: Annotated[str, Option(metavar="small|thumos14|activitynet")] = "small",
@@ -50,31 +60,57 @@ def train(
 ) -> None:
     """Train a model and export it. The same command resumes a run that was stopped."""
     from plr.cli.report import print_report
+    from plr.core.files import write_file
+    from plr.core.timing import timing_of
     from plr.engine.bundle import check_destination
     from plr.engine.runtime import onnxruntime
     from plr.formats.features import FeatureFolder
     from plr.formats.files import read_annotations, read_ids
     from plr.settings import Settings
-    from plr_train.data.dataset import keep_labelled, load_dataset, training_subset
+    from plr_train.data.dataset import load_dataset
     from plr_train.data.folds import segment_count
+    from plr_train.data.label_rate import parse_share
+    from plr_train.data.selection import Selection
     from plr_train.options import Options
 
     chosen = {"detector": detector, "method": method, "seed": seed}
     options = Options.preset(preset, **chosen | _changes(settings or []))
+    timing = timing_of(rate, offset, stride, window, offset_frames, fps, fit_duration)
+    if labelled and label_rate is not None:
+        raise InputError("--labelled and --label-rate both choose the labelled videos; give one of them")
+    share = None if label_rate is None else parse_share(label_rate)
     device = Settings.load().device
     # What the export will need is checked now, not after an hour of training.
     check_destination(out)
     onnxruntime()
-    videos = training_subset(read_annotations(annotations), subset)
-    kept = keep_labelled(videos, read_ids(labelled) if labelled else None)
-    dataset = load_dataset(kept, FeatureFolder(features), rate, offset)
+    folder = FeatureFolder(features)
+    selection = Selection(read_annotations(annotations), folder, subset)
+    if share is None:
+        kept = selection.labelled(read_ids(labelled) if labelled else None, skip_missing=skip_missing)
+    else:
+        kept = selection.drawn(share, options.seed, skip_missing=skip_missing)
+    others = selection.unlabelled(kept, timing) if options.method != "supervised" else None
+    dataset = load_dataset(
+        kept,
+        folder,
+        rate,
+        offset,
+        timing=timing,
+        unlabelled=others.videos if others else None,
+        resized=options.resize_rows is not None,
+    )
 
     from plr_train.export import export_run
     from plr_train.training.loop import train_run
 
     count = segment_count(dataset.videos)
     log.info("Training on %d labelled videos: %d segments, %d classes.", len(kept), count, len(dataset.classes))
+    if others:
+        log.info("Also using %s.", others)
     with progress_bar() as report:
         run = train_run(dataset, options, runs or out / "runs", device, report)
+    if share is not None:
+        write_file(run.folder / "labelled.txt", "".join(f"{name}\n" for name in kept).encode())
+        log.info("To repeat this split, give --labelled %s", run.folder / "labelled.txt")
     export_run(run, out)
     print_report(run.result())

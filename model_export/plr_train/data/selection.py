@@ -1,0 +1,89 @@
+"""Which videos a run learns from, and whose labels it sees. No feature file is opened here."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from plr.core.annotations import Annotations, Video, in_subset, subsets_of, without_ambiguous
+from plr.core.errors import InputError, some
+from plr.core.names import VideoIds
+from plr.core.timing import Timing
+from plr.formats.features import FeatureFolder
+from plr_train.data.label_rate import draw_labelled
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """Videos without segments, by where they come from."""
+
+    hidden: Annotations
+    unannotated: Annotations
+    unmentioned: Annotations
+
+    @property
+    def videos(self) -> Annotations:
+        return self.hidden | self.unannotated | self.unmentioned
+
+    def __str__(self) -> str:
+        return (
+            f"{len(self.videos)} unlabelled videos: {len(self.hidden)} whose labels are hidden, "
+            f"{len(self.unannotated)} listed without annotations and "
+            f"{len(self.unmentioned)} feature files that the annotations never mention"
+        )
+
+
+class Selection:
+    """The videos of one subset, and the feature files that belong to no other."""
+
+    def __init__(self, annotations: Annotations, folder: FeatureFolder, subset: str | None = None) -> None:
+        self._annotations, self._folder = annotations, folder
+        self._subset = _training_subset(annotations, subset)
+
+    def labelled(self, ids: Sequence[str] | None = None, *, skip_missing: bool = False) -> Annotations:
+        """The videos with labels, or those of them that `ids` names. No other label gets past this point."""
+        labelled = {name: video for name, video in self._subset.items() if video.segments is not None}
+        names = list(labelled) if ids is None else VideoIds(labelled).resolve(ids, "--labelled", "this subset's labels")
+        return without_ambiguous({name: labelled[name] for name in self._own(names, skip_missing)})
+
+    def drawn(self, share: float, seed: int, *, skip_missing: bool = False) -> Annotations:
+        """The videos that keep their labels in the paper's split."""
+        labelled = self.labelled(skip_missing=skip_missing)
+        kept = draw_labelled(labelled, share, seed)
+        log.info("Drew %d of %d videos to keep their labels: %s.", len(kept), len(labelled), some(kept))
+        return {name: labelled[name] for name in kept}
+
+    def unlabelled(self, labelled: Annotations, timing: Timing | None = None) -> Unlabelled:
+        names = self._own((name for name in self._subset if name not in labelled), skip_missing=True)
+        rest = {name: self._subset[name] for name in names}
+        # A near miss in spelling must not turn a test video into training data, so letter case is ignored too.
+        mentioned = VideoIds(name.casefold() for name in self._annotations)
+        files = [name for name in self._folder.names if not mentioned.matches(name.casefold())]
+        if files and timing and not timing.grid(Video(None), 1):
+            log.warning("Left out, as the annotations do not list them and so give no time grid: %s.", some(files))
+            files = []
+        hidden = {name: replace(video, segments=None) for name, video in rest.items() if video.segments is not None}
+        unannotated = {name: video for name, video in rest.items() if video.segments is None}
+        return Unlabelled(hidden, unannotated, dict.fromkeys(files, Video(None)))
+
+    def _own(self, names: Iterable[str], skip_missing: bool) -> list[str]:
+        """Those with a feature file. One that fits only loosely may not be a file of another subset as well."""
+        present = self._folder.present(names, skip_missing)
+        outside = self._annotations.keys() - self._subset.keys()
+        claimed = {stem: name for name in sorted(outside) for stem in self._folder.ids.matches(name)}
+        for name, path in self._folder.paths(present).items():
+            if path.stem != name and path.stem in claimed:
+                raise InputError(
+                    f"{path} could belong to {name!r} or to {claimed[path.stem]!r}, which is outside this subset; "
+                    "name each feature file exactly as its video"
+                )
+        return present
+
+
+def _training_subset(annotations: Annotations, subset: str | None) -> Annotations:
+    if subset is None and not subsets_of(annotations):
+        return annotations
+    # "validation" is the training set in some published files and the test set in others: never guessed.
+    default = "training" if "training" in subsets_of(annotations) else "train"
+    return in_subset(annotations, subset or default)

@@ -1,0 +1,33 @@
+"""One training video. Its features stay on disk and are mapped when needed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from plr.core.arrays import FloatArray, IntArray
+from plr.core.grid import interpolate
+from plr.formats.features import open_npy
+
+
+@dataclass(frozen=True)
+class LabelledVideo:
+    """All rows are at the model's rate, whatever the file's. An unlabelled video has no spans and no labels."""
+
+    name: str
+    path: Path
+    rows: int
+    spans: FloatArray  # [G, 2], in rows
+    labels: IntArray  # [G]
+    # The row of the whole recording at which this video begins.
+    first: int = 0
+    # The whole recording's rows, where the file holds another number.
+    resampled_rows: int | None = None
+
+    def read(self, start: int = 0, count: int | None = None) -> FloatArray:
+        """Float32 rows. Only those asked for are read from the disk."""
+        stop = min(start + (count or self.rows), self.rows)
+        stored, taken = open_npy(self.path), slice(self.first + start, self.first + stop)
+        if self.resampled_rows:
+            return interpolate(stored, self.resampled_rows, taken)
+        return np.array(stored[taken], np.float32, order="C")
