@@ -49,8 +49,8 @@ def train(
         Option(metavar="SHARE", help="Keep the labels of this share of each class's videos: 0.1 or 10%. Uses --seed."),
     ] = None,
     skip_missing: SkipMissing = False,
-    detector: Annotated[str, Option(metavar="actionformer")] = "actionformer",
-    method: Annotated[str, Option(metavar="supervised|paper")] = "supervised",
+    detector: Annotated[str, Option(metavar="actionformer|bmn")] = "actionformer",
+    method: Annotated[str, Option(metavar="plr|paper|mean-teacher|supervised")] = "plr",
     preset: Annotated[str, Option(metavar="small|thumos14|activitynet")] = "small",
     seed: Annotated[int, Option(metavar="N")] = 0,
     settings: Annotated[
