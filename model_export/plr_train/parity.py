@@ -27,12 +27,14 @@ def check_parity(
     """Compare all outputs on random features of this mean and spread -> the largest relative difference"""
     rng = np.random.default_rng(0)
     tolerance, trust = np.array([[0.1], [1.0]], np.float32)
+    # A windowed detector never sees more than one window, and its memory is sized for that.
+    most = window.before + window.rows + window.after if (window := spec.decoding.windowing) else None
     worst = 0.0
     for rows in lengths:
         features = (mean + std * rng.standard_normal((rows, spec.width))).astype(np.float32)
         latent = reference.encode(features)
         pairs = [(latent, exported.encode(features))]
-        pairs += zip(reference.propose(latent), exported.propose(latent), strict=True)
+        pairs += zip(reference.propose(latent[:most]), exported.propose(latent[:most]), strict=True)
         for count in counts:
             starts = rng.uniform(-0.5, rows - 1, count)
             spans = np.stack([starts, starts + rng.uniform(0.5, min(rows, 200), count)], axis=1)

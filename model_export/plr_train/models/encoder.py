@@ -1,27 +1,47 @@
 """Features -> the full-rate latent that the detector and the refiner share."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr_train.models.layers import ConvStack, TransformerBlock
+from plr_train.models.layers import ConvStack, TimeConv, TransformerBlock
 from plr_train.options import Options
 
 # In standard deviations. Keeps a channel that hardly varied in training from swamping the others.
 _CLIP = 10.0
 
 
+def grouped_conv(inputs: int, outputs: int, groups: int = 4) -> nn.Module:
+    """BMN's unit: a kernel-3 convolution and ReLU. It has fewer groups where the widths do not divide."""
+    layer = TimeConv(inputs, outputs, groups=math.gcd(groups, inputs, outputs))
+    # BMN has no normalisation layers, and torch's default scale would shrink the signal at every step.
+    nn.init.kaiming_normal_(layer.conv.weight)
+    return nn.Sequential(layer, nn.ReLU())
+
+
+class _BmnBase(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.first, self.second = grouped_conv(inputs, width), grouped_conv(width, width)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        return self.second(self.first(x) * mask)
+
+
 class Encoder(nn.Module):
-    """ActionFormer's embedding and its two full-rate blocks, behind a fixed normalisation."""
+    """ActionFormer's embedding and its two full-rate blocks, or BMN's base, behind a fixed normalisation."""
 
     def __init__(self, feature_width: int, options: Options) -> None:
         super().__init__()
         width = options.width
         self.mean = nn.Buffer(torch.zeros(feature_width))
         self.std = nn.Buffer(torch.ones(feature_width))
-        self.embedding = ConvStack(feature_width, width)
+        base, blocks = (_BmnBase, 0) if options.detector == "bmn" else (ConvStack, 2)
+        self.embedding = base(feature_width, width)
         self.blocks = nn.ModuleList(
-            TransformerBlock(width, options.heads, options.windows[0], halve=False) for _ in range(2)
+            TransformerBlock(width, options.heads, options.windows[0], halve=False) for _ in range(blocks)
         )
         self.position_encoding = options.position_encoding
         self.frequencies = nn.Buffer(1e4 ** (-torch.arange(0, width, 2) / width), persistent=False)

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from plr.core.arrays import FloatArray
 from plr.core.grid import TimeGrid
@@ -18,6 +18,14 @@ class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class Windowing(_Stored):
+    """The detector answers for the spans that start in `rows` rows at a time, and also sees those around them."""
+
+    rows: PositiveInt
+    before: NonNegativeInt
+    after: NonNegativeInt
+
+
 class Decoding(_Stored):
     """How the detector's dense output becomes a list."""
 
@@ -28,6 +36,10 @@ class Decoding(_Stored):
     # Detections kept for each 2,304 rows, or part of them.
     keep: PositiveInt = 200
     vote_tiou: float | None = Field(default=None, gt=0, lt=1)
+    # The detector gives one score a span, and leaves its class to the refiner.
+    classless: bool = False
+    # None: the whole video at once.
+    windowing: Windowing | None = None
 
 
 class Synthesis(_Stored):
