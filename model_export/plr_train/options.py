@@ -18,7 +18,7 @@ class Options(BaseModel):
 
     # `paper` has the paper's refiner in place of the edge model.
     method: Literal["supervised", "paper"] = "supervised"
-    detector: Literal["actionformer"] = "actionformer"
+    detector: Literal["actionformer", "bmn"] = "actionformer"
     seed: int = Field(0, ge=0, lt=2**32)
 
     width: PositiveInt = 64
@@ -29,6 +29,13 @@ class Options(BaseModel):
     # Stretch every video to this many rows.
     resize_rows: PositiveInt | None = None
     decoding: Decoding = Decoding()
+
+    # BMN's map has spans of 1 to `durations` cells. None: cells just long enough for nearly all labelled segments.
+    cell_rows: PositiveInt | None = None
+    durations: PositiveInt = 48
+    bins: PositiveInt = 8
+    # Of the sequence that is sampled, the collapsed bins, and the map's convolutions.
+    map_widths: tuple[PositiveInt, PositiveInt, PositiveInt] = (32, 16, 8)
 
     # Boundary synthesis: the paper's K, sigma 1 and sigma 2.
     votes: PositiveInt = 4
@@ -72,7 +79,8 @@ class Options(BaseModel):
     def preset(cls, name: str, /, **changes: Any) -> "Options":
         if name not in PRESETS:
             raise InputError(f"there is no preset {name!r}; choose one of {some(PRESETS)}")
-        return parse(cls, PRESETS[name] | changes)
+        presets = BMN_PRESETS if changes.get("detector") == "bmn" else PRESETS
+        return parse(cls, presets[name] | changes)
 
 
 # Sizes are ActionFormer's; schedules and augmentation are the PLR paper's.
@@ -104,5 +112,36 @@ PRESETS: dict[str, dict[str, Any]] = {
         "regression_weight": 2.0,
         "label_smoothing": 0.1,
         "decoding": Decoding(nms_sigma=0.75, nms_per_class=False, keep=100, min_rows=0.001, vote_tiou=0.9),
+    },
+}
+
+# Sizes are BMN's; lengths and schedules are the PLR paper's.
+_BMN = {
+    **_PAPER,
+    "width": 256,
+    "bins": 32,
+    "map_widths": (128, 512, 128),
+    "cell_rows": 1,
+    "epochs": 30,
+    "batch_size": 16,
+    "weight_decay": 5e-3,
+    "ema": 0.99,
+}
+BMN_PRESETS: dict[str, dict[str, Any]] = {
+    "small": {},
+    "thumos14": {
+        **_BMN,
+        "crop_rows": 256,
+        "durations": 128,
+        "learning_rate": 1e-3,
+        "decoding": Decoding(nms_sigma=0.3),
+    },
+    "activitynet": {
+        **_BMN,
+        "resize_rows": 100,
+        "crop_rows": 100,
+        "durations": 100,
+        "learning_rate": 4e-3,
+        "decoding": Decoding(keep=100, vote_tiou=0.95),
     },
 }

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from plr.core.arrays import FloatArray
 from plr.engine.network import Query, Refined
 from plr_train.models.actionformer import ActionFormer
+from plr_train.models.bmn import Bmn
 from plr_train.models.edges import EdgeModel
 from plr_train.models.encoder import Encoder
 from plr_train.models.plsr import EdgePlsr, PaperPlsr
@@ -20,7 +21,7 @@ class Learner(nn.Module):
     def __init__(self, feature_width: int, classes: int, options: Options) -> None:
         super().__init__()
         self.encoder = Encoder(feature_width, options)
-        self.detector = ActionFormer(classes, options)
+        self.detector = Bmn(options) if options.detector == "bmn" else ActionFormer(classes, options)
         self.region = RegionHead(classes, options)
 
 
@@ -65,7 +66,7 @@ class TorchNetwork:
         return Refined(*(output[0].cpu().numpy() for output in outputs))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, device=self._model.detector.level_scales.device)
+        return torch.tensor(array, device=next(self._model.parameters()).device)
 
     def _video(self, rows: FloatArray) -> tuple[Tensor, Tensor]:
         batch = self._tensor(rows)[None]

@@ -7,12 +7,14 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from plr.core.errors import SetupError
 from plr.settings import Device
 from plr_train.data.dataset import Dataset, LabelledVideo
 from plr_train.data.folds import Folds, familiar, make_folds, segment_count, without
+from plr_train.models.cells import with_cells
 from plr_train.models.edges import EdgeModel
 from plr_train.models.model import Learner, Model
 from plr_train.options import Options
@@ -42,6 +44,8 @@ def torch_device(device: Device) -> torch.device:
 
 def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, progress: Progress) -> Run:
     where = torch_device(device)
+    lengths = [np.diff(video.spans) * (options.resize_rows or video.rows) / video.rows for video in dataset.videos]
+    options = with_cells(options, np.concatenate(lengths))
     folds = make_folds(dataset.videos, len(dataset.classes))
     spec = model_spec(dataset, options)
     record = Record(

@@ -2,6 +2,7 @@
 
 from plr.engine.manifest import ModelSpec, Synthesis
 from plr_train.data.dataset import Dataset
+from plr_train.models.cells import decoding_of
 from plr_train.models.region import NOISE_SHAPE
 from plr_train.options import Options
 from plr_train.training.calibration import uncalibrated
@@ -15,7 +16,7 @@ def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
         width=len(dataset.mean),
         grid=dataset.grid,
         resize_rows=options.resize_rows,
-        decoding=options.decoding,
+        decoding=decoding_of(options),
         synthesis=Synthesis(
             votes=options.votes, jitter=options.vote_jitter, noise=options.vote_noise, noise_shape=NOISE_SHAPE
         ),

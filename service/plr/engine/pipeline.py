@@ -14,7 +14,7 @@ from plr.core.grid import TimeGrid, resize, rows_at
 from plr.core.layout import keep_layout
 from plr.core.segments import RIGHT_TIOU, check_interval, soft_nms
 from plr.core.weights import awl_weight
-from plr.engine.decode import decode
+from plr.engine.decode import decode, propose
 from plr.engine.manifest import ModelSpec, Synthesis
 from plr.engine.network import Network, Query, Refined
 from plr.schemas import DEFAULT_TOLERANCE, Candidate, DetectOptions, Interval, RefinedSegment, RefineOptions
@@ -104,7 +104,8 @@ class Pipeline:
 
     def find(self, video: Encoded, trust: float) -> Moved:
         """The detector's segments, refined, the most confident first. The logit of its score joins their support."""
-        rows, labels, scores = decode(*self._network.propose(video.latent), len(video.latent), self._spec.decoding)
+        decoding = self._spec.decoding
+        rows, labels, scores = decode(*propose(self._network, video.latent, decoding), len(video.latent), decoding)
         spans = video.grid.to_seconds(rows).clip(*video.extent)
         in_video = spans[:, 1] > spans[:, 0]
         moved = self.move(video, spans[in_video], labels[in_video], DEFAULT_TOLERANCE, trust)
