@@ -1,13 +1,13 @@
 """Trains on the public data sets with the default options, then scores each model through a real server.
 
-    python benchmarks/accuracy.py DATA [--share 10] [--splits 0 1 2] [--method supervised paper] [--on test|dev]
+    python benchmarks/accuracy.py DATA [--share 10] [--splits 0 1 2] [--method plr paper-refiner] [--on test|dev]
 
 DATA holds salads, repcount and hapt (see docs/benchmarks.md). `--on dev` scores the train subset's videos
-whose labels the split hides; choose designs there, never on test. Runs resume from --work.
+whose labels the split hides, and which `plr` sees unlabelled; choose designs there, never on test.
+Runs resume from --work.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -18,16 +18,17 @@ from pathlib import Path
 
 import numpy as np
 
+from cases import THRESHOLDS, Case
 from plr import Client
 from plr.api.server import Server
-from plr.core.annotations import Segment, Video, in_subset, spans_of
+from plr.core.annotations import Segment, Video, spans_of
 from plr.core.segments import class_overlaps
 from plr.formats.files import read_annotations
 from plr.metrics.detection import claims, score_detections
 from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
 from plr.settings import Settings
 
-THRESHOLDS = {"salads": (0.3, 0.7, 5), "repcount": (0.3, 0.7, 5), "hapt": (0.5, 0.95, 10)}
+METHODS = {"plr": [], "paper-refiner": ["--method", "paper", "--set", "unlabelled_share=0"]}
 # Each kind of input: its tolerance, and how its errors are drawn where no file holds them.
 INPUTS = {
     "exact": (0.1, lambda rng, shape: np.zeros(shape)),
@@ -38,12 +39,13 @@ INPUTS = {
 }
 
 
-def train(data, ids, method, model, threads):
+def train(case, method, threads):
+    data, model = case.folder, case.work / method
     model.mkdir(parents=True, exist_ok=True)
-    (model / "ids.txt").write_text("\n".join(ids))
-    rate = json.loads((data / "splits.json").read_text())["feature_rate"]
+    (model / "ids.txt").write_text("\n".join(case.ids))
     command = [sys.executable, "-m", "plr", "train", data / "annotations.json", "--features", data / "features"]
-    command += ["--rate", str(rate), "--labelled", model / "ids.txt", "--method", method, "--out", model]
+    command += ["--rate", str(case.rate), "--labelled", model / "ids.txt", "--runs", case.runs, "--out", model]
+    command += METHODS[method]
     with (model / "train.log").open("a") as log:
         began = time.monotonic()
         subprocess.run(command, check=True, stdout=log, stderr=log, env=os.environ | {"OMP_NUM_THREADS": str(threads)})
@@ -130,16 +132,15 @@ def score_detecting(client, stored, videos, thresholds):
     }
 
 
-def score(data, ids, model, on):
-    videos = in_subset(read_annotations(data / "annotations.json"), "test" if on == "test" else "train")
-    videos = {name: video for name, video in videos.items() if name not in ids and video.segments}
+def score(case, method, on):
+    data, model, videos = case.folder, case.work / method, case.scored(on)
     server = Server(model, "127.0.0.1", 0, Settings.load(store=model / "store"))
     with server.in_background(), Client(server.url) as client:
         stored = {name: client.upload(np.load(data / "features" / f"{name}.npy")) for name in videos}
         return (
             score_refining(client, stored, data, videos, on)
             | score_separation(client, stored, data, videos, on)
-            | score_detecting(client, stored, videos, np.linspace(*THRESHOLDS[data.name]).round(2).tolist())
+            | score_detecting(client, stored, videos, THRESHOLDS[case.name])
         )
 
 
@@ -147,20 +148,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", default=list(THRESHOLDS))
-    parser.add_argument("--share", default="10")
+    parser.add_argument("--share", type=int, default=10)
     parser.add_argument("--splits", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--method", nargs="+", default=["supervised", "paper"])
+    parser.add_argument("--method", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--on", choices=["test", "dev"], default="test")
     parser.add_argument("--jobs", type=int, default=2, help="models that train at once")
     parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work")
     arguments = parser.parse_args()
 
-    def prepare(case):
-        method, name, split = case
-        data, model = arguments.data / name, arguments.work / f"{name}-{arguments.share}-{split}-{method}"
-        ids = json.loads((data / "splits.json").read_text())["labelled"][arguments.share][split]
-        train(data, ids, method, model, max(1, os.cpu_count() // arguments.jobs))
-        return data, ids, model
+    def prepare(planned):
+        method, name, split = planned
+        case = Case(arguments.data, arguments.work, name, arguments.share, split)
+        train(case, method, max(1, os.cpu_count() // arguments.jobs))
+        return case, method
 
     planned = list(product(arguments.method, arguments.sets, arguments.splits))
     with ThreadPoolExecutor(arguments.jobs) as pool:

@@ -32,7 +32,9 @@ WIDTH, CLASSES = 2048, 20
 def ours():
     options = Options.preset("thumos14")
     classes = [f"class {index}" for index in range(CLASSES)]
-    spec = model_spec(Dataset([], classes, TimeGrid(7.5, 8 / 30), np.zeros(WIDTH), np.ones(WIDTH), ""), options)
+    spec = model_spec(
+        Dataset([], classes, TimeGrid(7.5, 8 / 30), np.zeros(WIDTH), np.ones(WIDTH), "", np.empty(0)), options
+    )
     graphs = export_graphs(Model(Learner(WIDTH, CLASSES, options), EdgeModel(WIDTH, CLASSES, 4)), spec)
     return Refiner(Bundle.of(spec, graphs), Settings.load().device)
 

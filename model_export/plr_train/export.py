@@ -21,9 +21,9 @@ def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
     record = run.record
     sizes = record.spec.width, len(record.spec.classes)
     learner = Learner(*sizes, record.options)
-    edges = None if record.options.method == "paper" else EdgeModel(*sizes, record.folds)
+    edges = None if record.options.refiner == "paper" else EdgeModel(*sizes, record.folds)
     try:
-        learner.load_state_dict(part_of(run.load("detector") or {}, "average"))
+        learner.load_state_dict(part_of(run.load(record.last_stage) or {}, "average"))
         if edges:
             edges.load_state_dict(part_of(run.load("edges") or {}, "edges"))
     except RuntimeError:

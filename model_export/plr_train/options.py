@@ -1,4 +1,4 @@
-"""Everything that decides what a training run produces. A preset is a set of values for these fields."""
+"""Everything that decides what a training run produces. Each method and preset is a set of values for these fields."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,13 +11,13 @@ from plr.schemas import parse
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
-class Options(BaseModel):
-    """The defaults are the `small` preset."""
+class FirstStage(BaseModel):
+    """All that matters for learning from the labelled videos alone. The defaults are the `small` preset."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    # `paper` has the paper's refiner in place of the edge model.
-    method: Literal["supervised", "paper"] = "supervised"
+    # The edge model, or the paper's offset regression.
+    refiner: Literal["edges", "paper"] = "edges"
     detector: Literal["actionformer", "bmn"] = "actionformer"
     seed: int = Field(0, ge=0, lt=2**32)
 
@@ -37,14 +37,8 @@ class Options(BaseModel):
     # Of the sequence that is sampled, the collapsed bins, and the map's convolutions.
     map_widths: tuple[PositiveInt, PositiveInt, PositiveInt] = (32, 16, 8)
 
-    # Boundary synthesis: the paper's K, sigma 1 and sigma 2.
-    votes: PositiveInt = 4
-    vote_jitter: Share = 0.05
-    vote_noise: Share = 0.01
     # For each row network. None: half the detector's steps, from 300 (unless `steps` is set) to 600.
     edge_steps: PositiveInt | None = None
-    # At most this many more detectors are trained, each without one fold, to calibrate confidence.
-    calibration_folds: int = Field(2, ge=0, le=4)
 
     # `steps` wins over `epochs`; `step_range` bounds the number that `epochs` gives.
     epochs: PositiveInt = 100
@@ -55,7 +49,8 @@ class Options(BaseModel):
     batch_size: PositiveInt | None = None
     learning_rate: PositiveFloat = 3e-3
     weight_decay: Share = 0.05
-    ema: Share = 0.99
+    # None: the paper's, 0.995 if under a third of the videos are labelled and otherwise 0.999.
+    ema: Share | None = 0.99
     initial_positives: PositiveFloat = 100.0
     regression_weight: PositiveFloat = 1.0
     label_smoothing: Share = 0.0
@@ -66,6 +61,48 @@ class Options(BaseModel):
     time_mask: Share = 0.1
     channel_dropout: Share = 0.2
     feature_noise: float = Field(0.1, ge=0)
+
+
+class Options(FirstStage):
+    """The defaults are the `plr` method."""
+
+    method: Literal["plr", "paper", "mean-teacher", "supervised"] = "plr"
+
+    # Boundary synthesis: the paper's K, sigma 1 and sigma 2. With no votes, a span is read once as it is.
+    votes: int = Field(4, ge=0, le=64)
+    vote_jitter: Share = 0.05
+    vote_noise: Share = 0.01
+    # At most this many more detectors are trained, each without one fold, to calibrate confidence.
+    calibration_folds: int = Field(2, ge=0, le=4)
+
+    # The most of the student's views that are of unlabelled videos. At 0 none of them is opened.
+    unlabelled_share: Share = 0.67
+    # `student_steps` wins over `student_epochs`, which count unlabelled videos. Neither: as many steps as stage 1.
+    student_steps: PositiveInt | None = None
+    student_epochs: PositiveInt | None = None
+    student_ema: Share = 0.99
+    # Whether the student sees twice the videos in crops of half the length, where segments are short enough.
+    short_crops: bool = True
+    # How many times the teacher labels. None: once an epoch.
+    rounds: PositiveInt | None = 4
+    # Whether the teacher refines its detections.
+    plsr: bool = True
+    # Whether PLSR's class head learns from pseudo-labels as well as from the given ones.
+    plsr_self_training: bool = True
+    # The detector's score that makes a pseudo-label. None: by rank, with doubtful spans ignored.
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    # Where the coefficient of mIE ends, after starting at -1: `paper` at 1, and `to-zero` at 0.
+    awl: Literal["off", "paper", "to-zero"] = "to-zero"
+    # The student's views get this much more noise, a random gain on each channel (the standard deviation of
+    # its log), and up to this multiple of the difference between two videos' mean features.
+    student_noise: float = Field(0.2, ge=0)
+    student_gain: Share = 0.2
+    student_shift: float = Field(1.3, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_method(cls, given: Any) -> Any:
+        return METHODS.get(str(given.get("method")), {}) | given if isinstance(given, dict) else given
 
     @model_validator(mode="after")
     def _fits(self) -> "Options":
@@ -83,8 +120,30 @@ class Options(BaseModel):
         return parse(cls, presets[name] | changes)
 
 
+_PLAIN = {
+    "short_crops": False,
+    "plsr_self_training": False,
+    "student_noise": 0.0,
+    "student_gain": 0.0,
+    "student_shift": 0.0,
+}
+_MEAN_TEACHER = {**_PLAIN, "unlabelled_share": 0.5, "rounds": None, "plsr": False, "threshold": 0.2, "awl": "off"}
+METHODS: dict[str, dict[str, Any]] = {
+    "plr": {},
+    "paper": {**_MEAN_TEACHER, "refiner": "paper", "plsr": True, "awl": "paper", "ema": None, "student_ema": 0.999},
+    "mean-teacher": _MEAN_TEACHER,
+    "supervised": {**_PLAIN, "unlabelled_share": 0.0},
+}
+
 # Sizes are ActionFormer's; schedules and augmentation are the PLR paper's.
-_PAPER = {"step_range": None, "ema": 0.999, "time_scaling": 0.15, "channel_dropout": 0.0, "feature_noise": 0.0}
+_PAPER = {
+    "step_range": None,
+    "ema": None,
+    "student_ema": 0.999,
+    "time_scaling": 0.15,
+    "channel_dropout": 0.0,
+    "feature_noise": 0.0,
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "small": {},
     "thumos14": {
@@ -92,6 +151,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "width": 512,
         "crop_rows": 2304,
         "epochs": 40,
+        "student_epochs": 40,
         "warmup_share": 10 / 40,
         "batch_size": 2,
         "learning_rate": 1e-4,
@@ -105,6 +165,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "resize_rows": 192,
         "crop_rows": 192,
         "epochs": 15,
+        "student_epochs": 15,
         "warmup_share": 5 / 15,
         "batch_size": 16,
         "learning_rate": 1e-3,
@@ -116,19 +177,21 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 # Sizes are BMN's; lengths and schedules are the PLR paper's.
+_BMN_EMA = {"ema": 0.99, "student_ema": 0.99}
 _BMN = {
     **_PAPER,
+    **_BMN_EMA,
     "width": 256,
     "bins": 32,
     "map_widths": (128, 512, 128),
     "cell_rows": 1,
     "epochs": 30,
+    "student_epochs": 15,
     "batch_size": 16,
     "weight_decay": 5e-3,
-    "ema": 0.99,
 }
 BMN_PRESETS: dict[str, dict[str, Any]] = {
-    "small": {},
+    "small": _BMN_EMA,
     "thumos14": {
         **_BMN,
         "crop_rows": 256,

@@ -26,7 +26,7 @@ from plr_train.winograd import with_winograd
 
 def random_model(spec, options):
     sizes = spec.width, len(spec.classes)
-    model = Model(Learner(*sizes, options), None if options.method == "paper" else EdgeModel(*sizes, members=2))
+    model = Model(Learner(*sizes, options), None if options.refiner == "paper" else EdgeModel(*sizes, members=2))
     # Residual scales and some output layers start near zero, which would hide a fault behind them.
     for name, weights in model.requires_grad_(False).named_parameters():
         if "region" not in name:

@@ -31,7 +31,7 @@ def positives(spans, labels):
     points = ActionFormer(3, Options(**TINY)).points(torch.zeros(1, 200, 16), torch.ones(1, 200, 1))
     ones = torch.ones(1, len(labels))
     truth = Truth(torch.tensor([spans]), torch.tensor([labels]), ones.bool(), ones)
-    classes, targets = assign_targets(points, truth, 3)
+    classes, targets, _ = assign_targets(points, truth, 3)
     return {
         (int(points.strides[p]), int(points.rows[p])): (classes[0, p].tolist(), targets[0, p].tolist())
         for p in classes[0].amax(dim=1).nonzero()[:, 0]

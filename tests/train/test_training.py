@@ -99,7 +99,7 @@ def test_videos_without_segments_one_row_and_one_class_train(tmp_path):
     for name, rows in (("empty", 30), ("tiny", 1)):
         np.save(tmp_path / name, np.ones((rows, 3)))
     dataset = load_dataset({"empty": Video([]), "tiny": Video([Segment(0, 1, "a")])}, FeatureFolder(tmp_path), 1)
-    trainer = Trainer(dataset, Options(**TINY, batch_size=1), torch.device("cpu"))
+    trainer = Trainer(dataset, Schedule.plan(dataset, Options(**TINY, batch_size=1)), torch.device("cpu"))
 
     assert np.isfinite([trainer.advance() for _ in range(4)]).all()
 
@@ -179,11 +179,11 @@ def test_a_tenth_of_the_rows_is_masked():
 
 def test_the_schedule_by_hand(dataset):
     schedule = Schedule.plan(
-        replace(dataset, videos=dataset.videos * 10), Options.preset("thumos14")
+        replace(dataset, videos=dataset.videos * 10), Options.preset("thumos14", ema=0.999)
     )  # 20 videos, 40 epochs, batches of 2
 
     assert (schedule.steps, schedule.edge_steps) == (400, 300)
-    assert sorted(index for step in range(10, 20) for index in schedule.batch(step)) == list(range(20))
+    assert sorted(index for step in range(10, 20) for index in schedule.batch(step)[0]) == list(range(20))
     assert [schedule.learning_rate(step) for step in (0, 99, 250, 400)] == pytest.approx([1e-6, 1e-4, 5e-5, 0])
     assert [schedule.ema_decay(step) for step in (0, 90, 10**5)] == pytest.approx([0.1, 0.91, 0.999])
 

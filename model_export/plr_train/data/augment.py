@@ -40,7 +40,7 @@ def draw_view(video: LabelledVideo, options: Options, rng: np.random.Generator) 
             break
     features, grid = resize(video.read(first, taken), TimeGrid(1.0, first), max(1, round(taken * scale)))
     kept &= spans[:, 1] > spans[:, 0]
-    return View(features, grid.to_rows(spans[kept]), video.labels[kept])
+    return View(features, grid.to_rows(spans[kept]), video.labels[kept], (video.weights * kept)[kept])
 
 
 def collate(views: Sequence[View], device: torch.device) -> tuple[Tensor, Tensor, Truth]:
@@ -56,6 +56,11 @@ def collate(views: Sequence[View], device: torch.device) -> tuple[Tensor, Tensor
     mask = pad_sequence([torch.ones(len(view.features), 1) for view in views], batch_first=True)
     truth = Truth(*(torch.from_numpy(array).to(device) for array in (spans, labels, real, weights)))
     return features.to(device), mask.to(device), truth
+
+
+def restyle(normalised: Tensor, gain: float, bias: Tensor) -> Tensor:
+    """Give each channel of each video a random gain and its `bias`, as another camera or person would."""
+    return normalised * (gain * torch.randn_like(normalised[:, :1])).exp() + bias
 
 
 def corrupt(normalised: Tensor, options: Options) -> Tensor:

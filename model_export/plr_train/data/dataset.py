@@ -35,6 +35,8 @@ class Dataset:
     std: FloatArray
     # Changes with any feature value or label, and not with where the files are kept.
     digest: str
+    # [V, width]: the mean features of each video, labelled or not.
+    video_means: FloatArray
     # Videos without spans or labels, and a digest of their names and features.
     unlabelled: Sequence[LabelledVideo] = ()
     unlabelled_digest: str = ""
@@ -81,15 +83,17 @@ def load_dataset(
         videos.append(_video(name, path, rows[name], grids[name], model_rate, seconds, labels))
         moments.append(_moments(_scan(videos[-1], width, digest.update)))
     mean, std = _pooled(np.array(moments), list(rows.values()))
-    others, others_digest = _load_unlabelled(unlabelled or {}, folder, source, model_rate, width)
-    return Dataset(videos, classes, grid, mean, std, digest.hexdigest(), others, others_digest)
+    others, other_means, others_digest = _load_unlabelled(unlabelled or {}, folder, source, model_rate, width)
+    means = np.array([*(moment[0] for moment in moments), *other_means], np.float32)
+    return Dataset(videos, classes, grid, mean, std, digest.hexdigest(), means, others, others_digest)
 
 
 def _load_unlabelled(
     unlabelled: Annotations, folder: FeatureFolder, source: Timing | TimeGrid, model_rate: float | None, width: int
-) -> tuple[Sequence[LabelledVideo], str]:
+) -> tuple[Sequence[LabelledVideo], Iterable[FloatArray], str]:
+    """-> the videos, the mean features of each, and their digest"""
     if not unlabelled:
-        return (), ""
+        return (), (), ""
     paths = folder.paths(sorted(unlabelled))
     rows = _each_unlabelled(paths, lambda name: len(open_npy(paths[name], width)))
     # No label depends on these grids, and the labelled videos have vouched for the options.
@@ -97,8 +101,8 @@ def _load_unlabelled(
     nothing = np.empty((0, 2)), np.empty(0, np.int64)
     videos = {name: _video(name, path, rows[name], grids[name], model_rate, *nothing) for name, path in paths.items()}
     digest = hashlib.sha256()
-    _each_unlabelled(videos, lambda name: len(_scan(videos[name], width, digest.update)))
-    return list(videos.values()), digest.hexdigest()
+    means = _each_unlabelled(videos, lambda name: _scan(videos[name], width, digest.update).mean(0, np.float64))
+    return list(videos.values()), means.values(), digest.hexdigest()
 
 
 def _each_unlabelled(names: Iterable[str], check: Callable[[str], _T]) -> dict[str, _T]:

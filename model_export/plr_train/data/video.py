@@ -1,5 +1,6 @@
 """One training video. Its features stay on disk and are mapped when needed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,8 @@ class LabelledVideo:
     first: int = 0
     # The whole recording's rows, where the file holds another number.
     resampled_rows: int | None = None
+    # [G], the loss weights of pseudo-labels; 0 marks a doubtful span.
+    weights: FloatArray | float = 1.0
 
     def read(self, start: int = 0, count: int | None = None) -> FloatArray:
         """Float32 rows. Only those asked for are read from the disk."""
@@ -31,3 +34,8 @@ class LabelledVideo:
         if self.resampled_rows:
             return interpolate(stored, self.resampled_rows, taken)
         return np.array(stored[taken], np.float32, order="C")
+
+
+def segment_lengths(videos: Sequence[LabelledVideo], resize_rows: int | None) -> FloatArray:
+    """In the rows that the model sees."""
+    return np.concatenate([np.diff(video.spans)[:, 0] * (resize_rows or video.rows) / video.rows for video in videos])

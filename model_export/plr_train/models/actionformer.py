@@ -75,33 +75,36 @@ class ActionFormer(nn.Module):
     def loss(self, latent: Tensor, mask: Tensor, truth: Truth) -> Tensor:
         points = self.points(latent, mask)
         classes = points.logits.shape[2]
-        class_targets, span_targets = assign_targets(points, truth, classes)
+        class_targets, span_targets, weights = assign_targets(points, truth, classes)
         positive = class_targets.amax(dim=2)
         self.mean_positives.lerp_(positive.sum().clamp(min=1), 0.1)
 
         smoothing = self.options.label_smoothing
         smoothed = class_targets * (1 - smoothing) + smoothing / (classes + 1)
-        class_loss = (focal_loss(points.logits, smoothed) * points.mask).sum()
-        span_loss = (diou_loss(points.spans, span_targets) * positive).sum()
+        class_loss = (focal_loss(points.logits, smoothed) * weights).sum()
+        span_loss = (diou_loss(points.spans, span_targets) * positive * weights[..., 0]).sum()
         return (class_loss + self.options.regression_weight * span_loss) / self.mean_positives.clone()
 
 
 @torch.no_grad()
-def assign_targets(points: Points, truth: Truth, classes: int) -> tuple[Tensor, Tensor]:
-    """Centre sampling -> multi-hot classes [B, P, C] and spans [B, P, 2] (meaningless where no class is set)."""
+def assign_targets(points: Points, truth: Truth, classes: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Centre sampling -> multi-hot classes [B, P, C], spans [B, P, 2] where a class is set, and weights [B, P, 1]"""
     row, stride = points.rows[:, None], points.strides[:, None]
     start, end = truth.spans[:, None, :, 0], truth.spans[:, None, :, 1]
-    central = (row > start) & (row < end) & ((row - (start + end) / 2).abs() < _CENTRE_RADIUS_STRIDES * stride)
+    inside, sure = (row > start) & (row < end) & truth.real[:, None], truth.weights[:, None] > 0
+    central = inside & ((row - (start + end) / 2).abs() < _CENTRE_RADIUS_STRIDES * stride)
     # A level takes the actions whose further end is 2 to 4 strides away; the outer levels are open-ended.
     further = torch.maximum(row - start, end - row)
     in_range = ((further >= 2 * stride) | (stride == 1)) & ((further <= 4 * stride) | (stride == stride.max()))
-    eligible = central & in_range & truth.real[:, None, :] & (points.mask > 0)
+    eligible = central & in_range & sure & (points.mask > 0)
 
     lengths = torch.where(eligible, end - start, math.inf)
     shortest, which = lengths.min(dim=2, keepdim=True)
     winners = eligible & (lengths <= shortest + 1e-3)
     class_targets = (winners.float() @ F.one_hot(truth.labels, classes).float()).clamp(max=1)
-    return class_targets, truth.spans.gather(1, which.expand(-1, -1, 2))
+    background = ~(inside & ~sure).any(dim=2, keepdim=True)
+    weights = torch.where(shortest < math.inf, truth.weights[..., None].gather(1, which), background)
+    return class_targets, truth.spans.gather(1, which.expand(-1, -1, 2)), weights * points.mask
 
 
 def focal_loss(logits: Tensor, targets: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from plr.core.segments import RIGHT_TIOU
 from plr_train.models.spans import Truth, iou, length
 
 _TOLERANCES = (0.05, 0.3)
+_TOUCHES = 0.2
 
 
 class Rough(NamedTuple):
@@ -24,17 +25,19 @@ class Proposals(NamedTuple):
     spans: Tensor  # [B, 2N, 2]: the rough spans, then the random ones
     classes: Tensor  # [B, 2N], C for the background
     overlaps: Tensor  # [B, 2N]
+    weights: Tensor  # [B, 2N], of the segment that each lies on, and 1 on the background
 
 
 def draw_rough(truth: Truth, count: int) -> Rough:
-    picks = torch.multinomial(truth.real + 1e-9, count, replacement=True)
+    sure = truth.real & (truth.weights > 0)
+    picks = torch.multinomial(sure + 1e-9, count, replacement=True)
     targets = truth.spans.gather(1, picks[..., None].expand(-1, -1, 2))
     tolerance = torch.empty_like(targets[..., 0]).uniform_(*_TOLERANCES)
     errors = torch.randn_like(targets) * tolerance[..., None]
     # Errors that would leave almost nothing of the span are turned outwards.
     errors = torch.where(length(errors) < -0.7, -errors, errors)
     spans, wanted = targets + errors * length(targets), -errors / (1 + length(errors))
-    return Rough(spans, wanted, truth.labels.gather(1, picks), tolerance, truth.real.gather(1, picks))
+    return Rough(spans, wanted, truth.labels.gather(1, picks), tolerance, sure.gather(1, picks))
 
 
 def draw_proposals(truth: Truth, rows: Tensor, classes: int, count: int) -> Proposals:
@@ -46,4 +49,5 @@ def draw_proposals(truth: Truth, rows: Tensor, classes: int, count: int) -> Prop
     # The jitter breaks ties fairly where one stretch carries two labels.
     which = (overlaps + 1e-4 * torch.rand_like(overlaps)).argmax(dim=2)
     best = overlaps.amax(dim=2)
-    return Proposals(rough, spans, torch.where(best >= RIGHT_TIOU, truth.labels.gather(1, which), classes), best)
+    labels = torch.where(best >= RIGHT_TIOU, truth.labels.gather(1, which), classes)
+    return Proposals(rough, spans, labels, best, torch.where(best > _TOUCHES, truth.weights.gather(1, which), 1))

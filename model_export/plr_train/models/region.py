@@ -26,7 +26,7 @@ class Reading(NamedTuple):
 class RegionHead(nn.Module):
     def __init__(self, classes: int, options: Options) -> None:
         super().__init__()
-        self.regresses = options.method == "paper"
+        self.regresses = options.refiner == "paper"
         self.bins = nn.Buffer(torch.linspace(-_CONTEXT, 1 + _CONTEXT, _BINS), persistent=False)
         self.project = nn.Sequential(nn.LayerNorm(options.width), nn.Linear(options.width, _WIDTH))
         self.conv = TimeConv(_WIDTH, _WIDTH)
@@ -42,8 +42,9 @@ class RegionHead(nn.Module):
 
     def loss(self, latent: Tensor, rows: Tensor, proposals: Proposals) -> Tensor:
         logits, overlap, offsets = self(self.project(latent), rows, proposals.spans[:, :, None])
-        loss = F.cross_entropy(logits.flatten(0, 2), proposals.classes.flatten())
-        loss = loss + F.binary_cross_entropy_with_logits(overlap[:, :, 0], proposals.overlaps)
+        losses = F.cross_entropy(logits[:, :, 0].transpose(1, 2), proposals.classes, reduction="none")
+        losses = losses + F.binary_cross_entropy_with_logits(overlap[:, :, 0], proposals.overlaps, reduction="none")
+        loss = (losses * proposals.weights).mean()
         if not self.regresses:
             return loss
         rough = proposals.rough

@@ -51,11 +51,11 @@ def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> 
     ]
 
 
-def uncalibrated(method: str) -> Calibration:
+def uncalibrated(refiner: str) -> Calibration:
     """Where the fits start from, and what stands where there is nothing to fit on."""
     # In the order of the refiner's support: class, overlap, then the rows' class, their edges, likeness, length.
     # Overlap counts against a given candidate because, the class's chance aside, it hints at a wrong label.
-    count = 2 if method == "paper" else 6
+    count = 2 if refiner == "paper" else 6
     return Calibration(
         trust=1.0,
         std_scale=1.0,
@@ -107,6 +107,8 @@ def _out_of_step(item: HeldOut) -> HeldOut:
 
 def choose_trust(held: Sequence[HeldOut]) -> float:
     """The scale on edge evidence that refines best, or 0 if the features are not what helps."""
+    if not (held := [item for item in held if len(item.labels)]):
+        return 0.0
 
     def scores(videos: Sequence[HeldOut], trust: float) -> FloatArray:
         return np.array([_try(videos, error, trust).tiou for error in _ERRORS])
@@ -198,11 +200,11 @@ def fit_confidence(held: Sequence[HeldOut], start: Calibration, classes: int) ->
 def calibrate(
     for_edges: Sequence[HeldOut], for_confidence: Sequence[HeldOut], spec: ModelSpec
 ) -> tuple[Calibration, Report]:
-    """Either list may be empty. The paper's form is measured but always trusted, or it would not be the paper's."""
+    """Measure and fit all but the trust, which `spec` has already. Either list may be empty."""
     for_edges = [item for item in for_edges if len(item.labels)]
-    trust = 1.0 if spec.method == "paper" else choose_trust(for_edges) if for_edges else 0.0
+    trust = spec.calibration.trust
     std_scale, edges = measure_edges(for_edges, trust) if for_edges else (1.0, [])
-    calibration = spec.calibration.model_copy(update={"trust": trust, "std_scale": std_scale})
+    calibration = spec.calibration.model_copy(update={"std_scale": std_scale})
     confidence = None
     if any(len(item.labels) for item in for_confidence):
         calibration, confidence = fit_confidence(for_confidence, calibration, len(spec.classes))

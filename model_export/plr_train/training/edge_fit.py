@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from plr.core.grid import TimeGrid, resize
-from plr_train.data.augment import View, collate, corrupt, draw_view
-from plr_train.data.dataset import LabelledVideo
+from plr_train.data.augment import View, collate, corrupt, draw_view, restyle
 from plr_train.data.folds import Folds, segment_count, without
+from plr_train.data.video import LabelledVideo, segment_lengths
 from plr_train.models.edges import EdgeModel
 from plr_train.models.encoder import Encoder
 from plr_train.models.proposals import draw_rough
@@ -82,8 +82,7 @@ def _optimise(net: nn.Module, loss: Callable[[], Tensor], steps: int) -> Iterato
 def _row_loss(
     net: RowNet, encoder: Encoder, videos: Sequence[LabelledVideo], options: Options, rng: np.random.Generator
 ) -> Callable[[], Tensor]:
-    lengths = np.concatenate([_model_lengths(video, options) for video in videos])
-    crop = int(np.clip(4 * np.median(lengths), 256, _ROWS_A_STEP // 2))
+    crop = int(np.clip(4 * np.median(segment_lengths(videos, options.resize_rows)), 256, _ROWS_A_STEP // 2))
     longest = min(crop, options.resize_rows or max(video.rows for video in videos))
     noisy = options.model_copy(
         update={"crop_rows": crop, "time_scaling": 0.3, "channel_dropout": 0.2, "feature_noise": 0.2}
@@ -93,9 +92,7 @@ def _row_loss(
         picks = rng.integers(len(videos), size=min(_ROWS_A_STEP // longest, 32))
         features, mask, truth = collate([draw_view(videos[i], noisy, rng) for i in picks], encoder.mean.device)
         x = encoder.normalise(features)
-        # Each channel gets its own gain and bias, as it would from another camera or person.
-        x = x * (0.3 * torch.randn_like(x[:, :1])).exp() + 0.2 * torch.randn_like(x[:, :1])
-        return net.loss(corrupt(x, noisy), mask, truth)
+        return net.loss(corrupt(restyle(x, 0.3, 0.2 * torch.randn_like(x[:, :1])), noisy), mask, truth)
 
     return loss
 
@@ -135,10 +132,6 @@ def _window_loss(net: nn.Module, draws: list[_Draw]) -> Callable[[], Tensor]:
     return loss
 
 
-def _model_lengths(video: LabelledVideo, options: Options) -> np.ndarray:
-    return np.diff(video.spans)[:, 0] * (options.resize_rows or video.rows) / video.rows
-
-
 @torch.no_grad()
 def fit_classes(edges: EdgeModel, encoder: Encoder, folds: Folds, options: Options) -> None:
     """Set what is simply averaged for each class: its usual length and its prototype."""
@@ -161,7 +154,7 @@ def _whole(video: LabelledVideo, encoder: Encoder, options: Options) -> tuple[Te
 def _usual_lengths(folds: Folds, classes: int, options: Options) -> Tensor:
     """[C, 2]: each class's mean log length, and how far a new video's lengths stray from it."""
     videos = [(index, video) for index, fold in enumerate(folds) for video in fold]
-    logs = np.log(np.concatenate([_model_lengths(video, options) for _, video in videos]))
+    logs = np.log(segment_lengths([video for _, video in videos], options.resize_rows))
     labels = np.concatenate([video.labels for _, video in videos])
     fold_of = np.concatenate([np.full(len(video.labels), index) for index, video in videos])
 

@@ -1,28 +1,30 @@
-"""Takes a run through its stages, each from its last checkpoint: detectors, edge model, calibration."""
+"""Takes a run through its stages, each from its last checkpoint: detector, edge model, student, calibration."""
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from plr.core.errors import SetupError
 from plr.settings import Device
 from plr_train.data.dataset import Dataset, LabelledVideo
-from plr_train.data.folds import Folds, familiar, make_folds, segment_count, without
+from plr_train.data.folds import Folds, familiar, make_folds, segment_count
+from plr_train.data.video import segment_lengths
 from plr_train.models.cells import with_cells
 from plr_train.models.edges import EdgeModel
 from plr_train.models.model import Learner, Model
 from plr_train.options import Options
-from plr_train.training.calibration import HeldOut, calibrate, hold_out
+from plr_train.training.calibration import HeldOut, calibrate, choose_trust, hold_out
 from plr_train.training.edge_fit import fit_classes, fit_edges
+from plr_train.training.history import write_history
 from plr_train.training.run import FORMAT_VERSION, Record, Run
 from plr_train.training.schedule import Schedule
 from plr_train.training.spec import model_spec
+from plr_train.training.teacher import Teacher
 from plr_train.training.trainer import Trainer, part_of
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ Progress = Callable[[str, int, int, str], None]
 _CHECKPOINT_SECONDS = 5.0
 # No further detector is trained for calibration once this many segments are held out.
 _ENOUGH_SEGMENTS = 100
+_PLENTY = 4
 
 
 def torch_device(device: Device) -> torch.device:
@@ -42,29 +45,39 @@ def torch_device(device: Device) -> torch.device:
     return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, progress: Progress) -> Run:
-    where = torch_device(device)
-    lengths = [np.diff(video.spans) * (options.resize_rows or video.rows) / video.rows for video in dataset.videos]
-    options = with_cells(options, np.concatenate(lengths))
+def plan_run(dataset: Dataset, options: Options, runs: Path) -> tuple[Run, Folds]:
+    """Settle the options that depend on the data, and find the run's folder."""
+    options = with_cells(options, segment_lengths(dataset.videos, options.resize_rows))
+    if options.ema is None:
+        few = 2 * len(dataset.videos) < len(dataset.unlabelled)
+        options = options.model_copy(update={"ema": 0.995 if few else 0.999})
     folds = make_folds(dataset.videos, len(dataset.classes))
-    spec = model_spec(dataset, options)
     record = Record(
         format_version=FORMAT_VERSION,
         plr_version=version("plr-service"),
         options=options,
-        spec=spec,
+        spec=model_spec(dataset, options),
         folds=len(folds),
         data=dataset.digest,
+        unlabelled_data=dataset.unlabelled_digest,
     )
-    run = Run.under(runs, record)
+    return Run.under(runs, record), folds
+
+
+def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, progress: Progress) -> Run:
+    where = torch_device(device)
+    run, folds = plan_run(dataset, options, runs)
     if run.finished:
         log.info("%s has already been trained on these data and options.", run.folder)
         return run
     run.unfinish()
+    run.share_first_stage()
     log.info("Running on %s, with checkpoints in %s", where, run.folder)
+    options, spec = run.record.options, run.record.spec
 
-    learner = _train_detector(run, "detector", Trainer(dataset, options, where), progress)
-    edges = None if options.method == "paper" else _train_edges(run, learner, dataset, folds, progress)
+    logged = {"detector": Trainer(dataset, Schedule.plan(dataset, options), where)}
+    learner = _train_detector(run, "detector", logged["detector"], progress, logged)
+    edges = None if options.refiner == "paper" else _train_edges(run, learner, dataset, folds, progress)
 
     def held_out(learner: Learner, index: int, videos: Sequence[LabelledVideo]) -> list[HeldOut]:
         member = None
@@ -73,24 +86,68 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
             fit_classes(member, learner.encoder, [*folds[:index], *folds[index + 1 :]], options)
         return hold_out(Model(learner, member), spec, videos)
 
+    # The paper's form is measured but always trusted, or it would not be the paper's.
+    for_edges: list[HeldOut] = []
+    if edges is not None:
+        progress("edge calibration", 0, 1, "")
+        # Given a label, edges do not depend on the detector, so every fold can serve.
+        for index, fold in enumerate(folds if len(folds) > 1 else []):
+            for_edges += held_out(learner, index, fold)
+        state = run.load("edges") or {}
+        if "trust" not in state:
+            state["trust"] = torch.tensor(choose_trust(for_edges), dtype=torch.float64)
+            run.save("edges", state)
+        calibration = spec.calibration.model_copy(update={"trust": float(state["trust"])})
+        spec = spec.model_copy(update={"calibration": calibration})
+
+    teacher = Teacher(dataset, options, spec, edges)
+    if run.record.last_stage == "student":
+        logged["student"] = Trainer(dataset, Schedule.plan_student(dataset, options), where, teacher, learner)
+        learner = _train_detector(run, "student", logged["student"], progress, logged)
+
     fair = familiar(folds)
     for_confidence: list[HeldOut] = []
-    for index in sorted(range(len(fair)), key=lambda i: -segment_count(fair[i]))[: options.calibration_folds]:
-        if segment_count(fair[index]) and sum(len(item.labels) for item in for_confidence) < _ENOUGH_SEGMENTS:
-            others = Trainer(replace(dataset, videos=without(folds, index)), options, where)
-            stand_in = _train_detector(run, f"detector-without-fold-{index}", others, progress)
-            for_confidence += held_out(stand_in, index, fair[index])
+    for group in _calibration_groups(fair, dataset, options):
+        if sum(len(item.labels) for item in for_confidence) < _ENOUGH_SEGMENTS:
+            others = [video for index, fold in enumerate(folds) if index not in group for video in fold]
+            stage = f"detector-without-fold-{'-'.join(map(str, group))}"
+            stand_in = _train_detector(run, stage, _stand_in(others, replace(teacher, fixed=learner), where), progress)
+            for_confidence += [item for index in group for item in held_out(stand_in, index, fair[index])]
 
     progress("calibration", 0, 1, "")
-    for_edges = for_confidence
-    if edges is not None and len(folds) > 1:
-        # Given a label, edges do not depend on the detector, so every fold can serve.
-        for_edges = [item for index, fold in enumerate(folds) for item in held_out(learner, index, fold)]
-    run.finish(*calibrate(for_edges, for_confidence, spec))
+    run.finish(*calibrate(for_edges or for_confidence, for_confidence, spec))
     return run
 
 
-def _train_detector(run: Run, stage: str, trainer: Trainer, progress: Progress) -> Learner:
+def _calibration_groups(fair: Folds, dataset: Dataset, options: Options) -> list[list[int]]:
+    """The folds that each further detector is to go without."""
+    fullest = sorted((i for i, fold in enumerate(fair) if segment_count(fold)), key=lambda i: -segment_count(fair[i]))
+    # Where pseudo-labels far outnumber the given ones, they alone make as good a detector, and one serves all folds.
+    if fullest and options.plsr_self_training and len(dataset.unlabelled) >= _PLENTY * len(dataset.videos):
+        return [list(range(len(fair)))][: options.calibration_folds]
+    return [[index] for index in fullest[: options.calibration_folds]]
+
+
+def _stand_in(videos: Sequence[LabelledVideo], teacher: Teacher, where: torch.device) -> Trainer:
+    """Trains a detector like the final one from scratch, on only these labelled videos and the final labels."""
+    dataset = replace(teacher.dataset, videos=videos)
+    if not dataset.unlabelled:
+        return Trainer(dataset, Schedule.plan(dataset, teacher.options), where)
+    options = teacher.options.model_copy(update={"rounds": 1, "awl": "off"})
+    student = Schedule.plan_student(teacher.dataset, options)
+    schedule = replace(student, videos=len(videos), share=student.share if videos else 1.0)
+    return Trainer(dataset, schedule, where, replace(teacher, options=options))
+
+
+def _train_detector(
+    run: Run, stage: str, trainer: Trainer, progress: Progress, logged: Mapping[str, Trainer] | None = None
+) -> Learner:
+    """`logged` holds the stages that make up the run's metrics, if this is one of them."""
+
+    def write_metrics(*, curves: bool) -> None:
+        if logged:
+            write_history(run.folder, {name: each.history for name, each in logged.items()}, curves=curves)
+
     steps = trainer.schedule.steps
     if state := run.load(stage):
         trainer.restore(state)
@@ -101,8 +158,10 @@ def _train_detector(run: Run, stage: str, trainer: Trainer, progress: Progress) 
         if trainer.step == steps or time.monotonic() > due:
             began = time.monotonic()
             run.save(stage, trainer.state())
+            write_metrics(curves=False)
             due = time.monotonic() + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - began))
         progress(stage, trainer.step, steps, f"loss {loss:.2f}")
+    write_metrics(curves=True)
     return trainer.average
 
 

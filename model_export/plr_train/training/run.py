@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from plr.core.files import replacing, write_file
 from plr.engine.bundle import refuse_newer
 from plr.engine.manifest import Calibration, ModelSpec
 from plr.schemas import Report, as_json, parse
-from plr_train.options import Options
+from plr_train.options import FirstStage, Options
 
 FORMAT_VERSION = 1
 _RECORD, _RESULT = "run.json", "result.json"
@@ -27,7 +28,19 @@ class Record(BaseModel):
     options: Options
     spec: ModelSpec
     folds: PositiveInt
+    # Digests of the labelled videos and of the others.
     data: str
+    unlabelled_data: str
+
+    @property
+    def last_stage(self) -> str:
+        """The stage whose detector is exported."""
+        return "student" if self.spec.unlabelled_ids or self.options.student_steps else "detector"
+
+    @property
+    def first_stage(self) -> tuple[object, ...]:
+        """Runs that agree in this have the same detector and edge model before any student."""
+        return self.plr_version, self.data, self.options.model_dump(include=set(FirstStage.model_fields))
 
 
 @dataclass(frozen=True)
@@ -60,7 +73,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        stages = ["detector"] if self.record.options.method == "paper" else ["detector", "edges"]
+        stages = [self.record.last_stage, *(["edges"] if self.record.options.refiner == "edges" else [])]
         return (self.folder / _RESULT).exists() and all(self._checkpoint(stage).exists() for stage in stages)
 
     def unfinish(self) -> None:
@@ -80,6 +93,16 @@ class Run:
             return parse(ModelSpec, (self.folder / _RESULT).read_bytes())
         except ValueError as error:
             raise BundleError(f"{self.folder / _RESULT} is damaged ({error}); delete it and train again") from None
+
+    def share_first_stage(self) -> None:
+        """Start from the checkpoints of a finished run beside this one that had the same first stage."""
+        for path in sorted(self.folder.parent.glob(f"*/{_RESULT}")):
+            # Whatever is wrong with that run is no reason to stop this one.
+            with suppress(BundleError, OSError):
+                other = Run.find(path.parent)
+                for stage in ("detector", "edges") if other.record.first_stage == self.record.first_stage else ():
+                    if not self._checkpoint(stage).exists() and (state := other.load(stage)):
+                        self.save(stage, state)
 
     def save(self, stage: str, state: dict[str, Tensor]) -> None:
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}

@@ -18,8 +18,9 @@ def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
         resize_rows=options.resize_rows,
         decoding=decoding_of(options),
         synthesis=Synthesis(
-            votes=options.votes, jitter=options.vote_jitter, noise=options.vote_noise, noise_shape=NOISE_SHAPE
+            votes=options.votes or 1, jitter=options.vote_jitter, noise=options.vote_noise, noise_shape=NOISE_SHAPE
         ),
-        calibration=uncalibrated(options.method),
+        calibration=uncalibrated(options.refiner),
         training_ids=tuple(video.name for video in dataset.videos),
+        unlabelled_ids=tuple(video.name for video in dataset.unlabelled),
     )

@@ -89,7 +89,7 @@ def train(
         kept = selection.labelled(read_ids(labelled) if labelled else None, skip_missing=skip_missing)
     else:
         kept = selection.drawn(share, options.seed, skip_missing=skip_missing)
-    others = selection.unlabelled(kept, timing) if options.method != "supervised" else None
+    others = selection.unlabelled(kept, timing) if options.unlabelled_share else None
     dataset = load_dataset(
         kept,
         folder,

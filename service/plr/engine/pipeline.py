@@ -102,14 +102,19 @@ class Pipeline:
         kept = np.flatnonzero(confidence >= floor)
         return self._segments([None] * len(kept), found.take(kept), confidence[kept], options.progress)
 
-    def find(self, video: Encoded, trust: float) -> Moved:
-        """The detector's segments, refined, the most confident first. The logit of its score joins their support."""
+    def detections(self, video: Encoded) -> tuple[FloatArray, IntArray, FloatArray]:
+        """The detector's own segments -> spans in seconds, classes (-1 for none) and scores, the best first"""
         decoding = self._spec.decoding
         rows, labels, scores = decode(*propose(self._network, video.latent, decoding), len(video.latent), decoding)
         spans = video.grid.to_seconds(rows).clip(*video.extent)
         in_video = spans[:, 1] > spans[:, 0]
-        moved = self.move(video, spans[in_video], labels[in_video], DEFAULT_TOLERANCE, trust)
-        scores = scores[in_video].clip(1e-6, 1 - 1e-6)
+        return spans[in_video], labels[in_video], scores[in_video]
+
+    def find(self, video: Encoded, trust: float) -> Moved:
+        """The detector's segments, refined, the most confident first. The logit of its score joins their support."""
+        spans, labels, scores = self.detections(video)
+        moved = self.move(video, spans, labels, DEFAULT_TOLERANCE, trust)
+        scores = scores.clip(1e-6, 1 - 1e-6)
         moved = moved._replace(support=np.column_stack([moved.support, np.log(scores / (1 - scores))]))
         # Refining pulls near copies onto the same edges, and no confidence would be true of both.
         rank = np.maximum(self._spec.calibration.detected(moved.support), 1e-300)

@@ -1,4 +1,4 @@
-"""Pictures of labels and of what refining did to them. Needs matplotlib, from the `train` extra."""
+"""Pictures of labels, of what refining did to them, and of training. Needs matplotlib, from the `train` extra."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from plr.core.annotations import Segment
+from plr.core.arrays import FloatArray
 from plr.core.files import replacing
 from plr.core.segments import tiou
 from plr.metrics.comparison import Comparison
@@ -54,6 +55,23 @@ def save_comparison(path: Path, comparison: Comparison) -> None:
     for axes in (overlap, calibration):
         axes.axline((0, 0), (1, 1), color="0.4", linewidth=0.8)
         axes.set(xlim=(0, 1), ylim=(0, 1))
+    _save(figure, path)
+
+
+def save_curves(path: Path, names: Sequence[str], stages: Mapping[str, FloatArray]) -> None:
+    """A panel for each column of the stages' [steps, names] that is not all zeros. Stages follow one another."""
+    used = np.flatnonzero(np.concatenate(list(stages.values())).any(axis=0)).tolist()
+    figure = Figure(figsize=(8, 0.6 + 1.4 * len(used)))
+    figure.subplots_adjust(left=0.14, right=0.97, top=0.96, bottom=0.1)
+    panels = figure.subplots(len(used), sharex=True, squeeze=False)[:, 0]
+    for axes, column in zip(panels, used, strict=True):
+        first = 1
+        for stage, values in stages.items():
+            axes.plot(first + np.arange(len(values)), values[:, column], linewidth=0.8, label=stage)
+            first += len(values)
+        axes.set_ylabel(names[column].replace("_", " "))
+    panels[0].legend()
+    panels[-1].set_xlabel("step")
     _save(figure, path)
 
 
