@@ -51,12 +51,10 @@ VARIANTS = {
     "paper without PLSR, BS or AWL": NO_AWL | {"plsr": False},
     "paper with PLSR (K = 0)": NO_AWL | {"votes": 0},
     "paper with PLSR and BS noise": NO_AWL | {"vote_jitter": 0},
-    "paper with PLSR and BS jitter": NO_AWL | {"vote_noise": 0},
     "paper with PLSR and BS (K = 2)": NO_AWL | {"votes": 2},
     "paper with PLSR and BS (K = 4)": NO_AWL,
     "paper with PLSR and BS (K = 8)": NO_AWL | {"votes": 8},
     "BMN, supervised": QUICK | {"detector": "bmn", "method": "supervised"},
-    "BMN, paper": PAPER | {"detector": "bmn"},
     "BMN, plr": QUICK | {"detector": "bmn"},
 }
 METHODS = ["plr", "supervised", "mean-teacher", "paper"]

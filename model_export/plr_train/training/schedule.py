@@ -72,7 +72,7 @@ class Schedule:
             "crop_rows": crop,
             "ema": options.student_ema,
             "feature_noise": options.feature_noise + options.student_noise,
-            "student_shift": options.student_shift * math.sqrt(shown / len(dataset.classes)),
+            "student_shift": options.student_shift * float(0.4 + 0.6 * shown / len(dataset.classes)),
         }
         own = options.model_copy(update=changes)
         steps = options.student_steps or steps
