@@ -48,6 +48,7 @@ VARIANTS = {
     "plr, uncalibrated": QUICK,
     "plr without PLSR": QUICK | {"plsr": False},
     "plr without the student's noise": QUICK | {"student_noise": 0, "student_gain": 0, "student_shift": 0},
+    "plr without unlabelled videos": QUICK | {"unlabelled_share": 0},
     "paper without PLSR, BS or AWL": NO_AWL | {"plsr": False},
     "paper with PLSR (K = 0)": NO_AWL | {"votes": 0},
     "paper with PLSR and BS noise": NO_AWL | {"vote_jitter": 0},
@@ -81,7 +82,7 @@ def load(case, unlabelled):
 def train(case, variant):
     options = Options.preset("small", **VARIANTS[variant])
     dataset = load(case, options.unlabelled_share > 0)
-    if options.method == "supervised":
+    if not options.unlabelled_share:
         options = options.model_copy(update={"student_steps": Schedule.plan(dataset, options).steps})
     return dataset, train_run(dataset, options, case.runs, "cpu", lambda *_: None)
 
@@ -128,7 +129,7 @@ def pseudo_label_tiou(case, run):
         both = (class_overlaps(s, labels, spans_of(true), [t.label for t in true]) for s in (moved.given, moved.spans))
         pairs += zip(*(overlaps.max(axis=1) for overlaps in both), strict=True)
     before, after = np.mean([pair for pair in pairs if max(pair) > 0], axis=0)
-    return {"pseudo-label tIoU before": before, "after": after}
+    return {"dev pseudo-label tIoU before": before, "dev pseudo-label tIoU after": after}
 
 
 def measure(on, case, variants):
@@ -202,7 +203,7 @@ def main():
             print(f"{name}, {share}%, {variant}")
             for key in each[-1]:
                 values = [split[key] for split in each]
-                print(f"  {key:<26} {np.mean(values):7.3f}   " + " ".join(f"{value:.3f}" for value in values))
+                print(f"  {key:<28} {np.mean(values):7.3f}   " + " ".join(f"{value:.3f}" for value in values))
     if "cost" in arguments.tables:
         print("\nthe cost of refining, on salads' first split")
         print_cost(case("salads", 10, 0))

@@ -77,13 +77,16 @@ class Options(FirstStage):
 
     # The most of the student's views that are of unlabelled videos. At 0 none of them is opened.
     unlabelled_share: Share = 0.67
-    # `student_steps` wins over `student_epochs`, which count unlabelled videos. Neither: as many steps as stage 1.
+    # The first that is set decides: `student_steps`, `steps`, then `student_epochs`, which count unlabelled videos.
+    # Otherwise stage 2 is as long as stage 1, or as one such epoch.
     student_steps: PositiveInt | None = None
     student_epochs: PositiveInt | None = None
     student_ema: Share = 0.99
+    # Whether the decay ramps up as in stage 1, so that the teacher follows the student closely at first.
+    student_ramp: bool = True
     # Whether the student sees twice the videos in crops of half the length, where segments are short enough.
     short_crops: bool = True
-    # How many times the teacher labels. None: once an epoch.
+    # How many times the teacher labels. None: once an epoch, within the limits of `Schedule.round_steps`.
     rounds: PositiveInt | None = 4
     # Whether the teacher refines its detections.
     plsr: bool = True
@@ -127,7 +130,15 @@ _PLAIN = {
     "student_gain": 0.0,
     "student_shift": 0.0,
 }
-_MEAN_TEACHER = {**_PLAIN, "unlabelled_share": 0.5, "rounds": None, "plsr": False, "threshold": 0.2, "awl": "off"}
+_MEAN_TEACHER = {
+    **_PLAIN,
+    "unlabelled_share": 0.5,
+    "student_ramp": False,
+    "rounds": None,
+    "plsr": False,
+    "threshold": 0.2,
+    "awl": "off",
+}
 METHODS: dict[str, dict[str, Any]] = {
     "plr": {},
     "paper": {**_MEAN_TEACHER, "refiner": "paper", "plsr": True, "awl": "paper", "ema": None, "student_ema": 0.999},

@@ -44,7 +44,9 @@ def test_a_sure_teacher_overrules_the_expected_number(logit, learnt):
     assert by_rank(found([0] * 30, [logit] * 30), 1000, [labelled([0] * 10)], 1).weights.sum() == learnt
 
 
-@pytest.mark.parametrize(("videos", "learnt"), [([[0, 1] * 5] * 10, range(3, 8)), ([[0] * 10] * 9 + [[1] * 10], range(3))])
+@pytest.mark.parametrize(
+    ("videos", "learnt"), [([[0, 1] * 5] * 10, range(3, 8)), ([[0] * 10] * 9 + [[1] * 10], range(3))]
+)
 def test_a_weak_class_is_lifted_only_if_most_videos_show_it(videos, learnt):
     detections = found([0] * 20 + [1] * 20, [*np.linspace(-0.1, -1, 20), *np.linspace(-1.2, -2, 20)])
 

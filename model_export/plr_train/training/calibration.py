@@ -1,6 +1,7 @@
 """Calibration on labelled videos that the model being calibrated has not trained on.
 
-Each fold is run through the service's own pipeline, by networks that were trained without it.
+Each fold is run through the service's own pipeline, by networks that were trained without it. The detector among them
+may have learnt from pseudo-labels, whose teacher did see the fold.
 """
 
 import math

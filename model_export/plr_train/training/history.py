@@ -25,7 +25,7 @@ class Metrics(NamedTuple):
 def step_metrics(rate: float, detector_loss: float, plsr_loss: float, labels: PseudoLabels) -> Metrics:
     sure = labels.weights > 0
     count = int(sure.sum())
-    means = (float(values[sure].sum()) / max(count, 1) for values in (1 / (1 + np.exp(-labels.logits)), labels.weights))
+    means = (float(values[sure].sum()) / max(count, 1) for values in (labels.confidence, labels.weights))
     return Metrics(rate, detector_loss, plsr_loss, count, len(sure) - count, *means)
 
 

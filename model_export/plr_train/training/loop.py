@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from plr.core.errors import SetupError
@@ -36,7 +37,8 @@ Progress = Callable[[str, int, int, str], None]
 _CHECKPOINT_SECONDS = 5.0
 # No further detector is trained for calibration once this many segments are held out.
 _ENOUGH_SEGMENTS = 100
-_PLENTY = 4
+# Pseudo-labels for each given one.
+_PLENTY = 3
 
 
 def torch_device(device: Device) -> torch.device:
@@ -101,13 +103,18 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
         spec = spec.model_copy(update={"calibration": calibration})
 
     teacher = Teacher(dataset, options, spec, edges)
+    plenty = False
     if run.record.last_stage == "student":
-        logged["student"] = Trainer(dataset, Schedule.plan_student(dataset, options), where, teacher, learner)
-        learner = _train_detector(run, "student", logged["student"], progress, logged)
+        schedule = Schedule.plan_student(dataset, options)
+        if (seen := int(schedule.steps * schedule.batch_size * schedule.share)) < schedule.unlabelled:
+            log.warning("%d steps reach only %d of the unlabelled videos; raise student_steps.", schedule.steps, seen)
+        logged["student"] = student = Trainer(dataset, schedule, where, teacher, learner)
+        learner = _train_detector(run, "student", student, progress, logged)
+        plenty = np.count_nonzero(student.pseudo_labels.weights) >= _PLENTY * segment_count(dataset.videos)
 
     fair = familiar(folds)
     for_confidence: list[HeldOut] = []
-    for group in _calibration_groups(fair, dataset, options):
+    for group in _calibration_groups(fair, plenty, options):
         if sum(len(item.labels) for item in for_confidence) < _ENOUGH_SEGMENTS:
             others = [video for index, fold in enumerate(folds) if index not in group for video in fold]
             stage = f"detector-without-fold-{'-'.join(map(str, group))}"
@@ -119,11 +126,11 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
     return run
 
 
-def _calibration_groups(fair: Folds, dataset: Dataset, options: Options) -> list[list[int]]:
+def _calibration_groups(fair: Folds, plenty: bool, options: Options) -> list[list[int]]:
     """The folds that each further detector is to go without."""
     fullest = sorted((i for i, fold in enumerate(fair) if segment_count(fold)), key=lambda i: -segment_count(fair[i]))
     # Where pseudo-labels far outnumber the given ones, they alone make as good a detector, and one serves all folds.
-    if fullest and options.plsr_self_training and len(dataset.unlabelled) >= _PLENTY * len(dataset.videos):
+    if fullest and options.plsr_self_training and plenty:
         return [list(range(len(fair)))][: options.calibration_folds]
     return [[index] for index in fullest[: options.calibration_folds]]
 
@@ -133,9 +140,10 @@ def _stand_in(videos: Sequence[LabelledVideo], teacher: Teacher, where: torch.de
     dataset = replace(teacher.dataset, videos=videos)
     if not dataset.unlabelled:
         return Trainer(dataset, Schedule.plan(dataset, teacher.options), where)
-    options = teacher.options.model_copy(update={"rounds": 1, "awl": "off"})
+    options = teacher.options.model_copy(update={"rounds": 1, "awl": "off", "student_ramp": True})
     student = Schedule.plan_student(teacher.dataset, options)
-    schedule = replace(student, videos=len(videos), share=student.share if videos else 1.0)
+    steps = max(student.steps, Schedule.plan(teacher.dataset, options).steps)
+    schedule = replace(student, steps=steps, videos=len(videos), share=student.share if videos else 1.0)
     return Trainer(dataset, schedule, where, replace(teacher, options=options))
 
 

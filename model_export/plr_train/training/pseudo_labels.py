@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plr.core.arrays import FloatArray, IntArray
-from plr.core.segments import soft_nms, tiou
+from plr.core.segments import distinct, tiou
 from plr_train.data.video import LabelledVideo
 
 # Of the number of segments that the labelled videos lead one to expect, this many are learnt and up to this many
@@ -18,6 +18,8 @@ _CERTAIN, _UNLIKELY = 0.0, -3.0
 # The most that a class's logits are moved, and how much of the wanted mix of classes is an even one.
 _MOST_BIAS, _EVEN = 2.0, 0.3
 _RIVAL_TIOU = 0.3
+# The most that a young teacher's summed confidence is taken to understate the number of segments.
+_MOST_MODESTY = 3.0
 
 
 class PseudoLabels(NamedTuple):
@@ -33,6 +35,10 @@ class PseudoLabels(NamedTuple):
     def none(cls) -> "PseudoLabels":
         return cls(np.empty(0, np.int64), np.empty((0, 2)), np.empty(0, np.int64), np.empty(0), np.empty(0))
 
+    @property
+    def confidence(self) -> FloatArray:
+        return 1 / (1 + np.exp(-self.logits))
+
     def take(self, which: IntArray | NDArray[np.bool_]) -> "PseudoLabels":
         return PseudoLabels._make(column[which] for column in self)
 
@@ -45,6 +51,8 @@ def by_rank(found: PseudoLabels, rows: int, labelled: Sequence[LabelledVideo], c
     """
     counts = np.array([np.bincount(video.labels, minlength=classes) for video in labelled])
     expected = counts.sum() * rows / sum(video.rows for video in labelled)
+    # The unlabelled videos may hold far less action than the labelled ones.
+    expected = min(expected, _MOST_MODESTY * found.confidence.sum())
     wanted = _SURE * expected * ((1 - _EVEN) * counts.sum(axis=0) / counts.sum() + _EVEN / classes)
     # How common a class is, is known only as far as the labelled videos agree on it.
     most = _MOST_BIAS * (counts > 0).mean(axis=0)
@@ -77,10 +85,7 @@ def _ranked(found: PseudoLabels, bias: FloatArray, exclusive: bool) -> IntArray:
     logits = found.logits + bias[found.labels]
     kept = [np.empty(0, np.int64)]
     for own in np.split(np.arange(len(logits)), np.flatnonzero(np.diff(found.videos)) + 1):
-        scores, groups = np.exp(logits[own]), found.labels[own] * (not exclusive)
-        picks, _ = soft_nms(
-            found.spans[own], scores, groups, sigma=np.inf, min_score=1e-300, limit=len(own), drop_above=_RIVAL_TIOU
-        )
-        kept.append(own[picks])
+        groups = found.labels[own] * (not exclusive)
+        kept.append(own[distinct(found.spans[own], np.exp(logits[own]), groups, _RIVAL_TIOU)])
     order = np.concatenate(kept)
     return order[np.argsort(-logits[order], kind="stable")]

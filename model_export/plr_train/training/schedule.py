@@ -26,11 +26,6 @@ def _batch_size(rows: list[int], options: Options, crop_rows: int) -> int:
     return min(int(2 * options.crop_rows / typical), _LARGEST_BATCH)
 
 
-def _steps(views: float, batch_size: int, options: Options) -> int:
-    steps = math.ceil(views / batch_size)
-    return min(max(steps, options.step_range[0]), options.step_range[1]) if options.step_range else steps
-
-
 @dataclass(frozen=True)
 class Schedule:
     """A pure function of the step number, so a resumed run needs no sampler state."""
@@ -44,28 +39,34 @@ class Schedule:
     unlabelled: int = 0
     # Of the views, those of unlabelled videos.
     share: float = 0.0
+    # How many crops the unlabelled videos would fill.
+    crops: float = 0.0
 
     @classmethod
     def plan(cls, dataset: Dataset, options: Options) -> "Schedule":
         """Stage 1, on the labelled videos."""
         rows = [video.rows for video in dataset.videos]
         batch_size = options.batch_size or _batch_size(rows, options, options.crop_rows)
-        steps = options.steps or _steps(options.epochs * len(rows), batch_size, options)
-        return cls(options, len(rows), batch_size, steps)
+        steps = math.ceil(options.epochs * len(rows) / batch_size)
+        if options.step_range:
+            steps = min(max(steps, options.step_range[0]), options.step_range[1])
+        return cls(options, len(rows), batch_size, options.steps or steps)
 
     @classmethod
     def plan_student(cls, dataset: Dataset, options: Options) -> "Schedule":
         """Stage 2. A batch has twice `batch_size` views; without one, about as many rows as in stage 1."""
-        rows = [video.rows for video in (*dataset.videos, *dataset.unlabelled)]
+        given, others = ([video.rows for video in videos] for videos in (dataset.videos, dataset.unlabelled))
         crop = options.crop_rows
         if options.short_crops and not options.batch_size and not options.resize_rows:
             long = np.quantile(segment_lengths(dataset.videos, None), 0.9)
             crop = crop if 2 * long > crop // 2 else crop // 2
-        batch_size = 2 * options.batch_size if options.batch_size else _batch_size(rows, options, crop)
-        share = min(options.unlabelled_share, len(dataset.unlabelled) / len(rows))
+        fitting = min(_batch_size(rows, options, crop) for rows in (given, others) if rows)
+        batch_size = 2 * options.batch_size if options.batch_size else fitting
+        share = min(options.unlabelled_share, len(others) / (len(given) + len(others)))
         steps = cls.plan(dataset, options).steps
-        if options.student_epochs and share and not options.steps:
-            steps = _steps(options.student_epochs * len(dataset.unlabelled) / share, batch_size, options)
+        if share and not options.steps:
+            epoch = len(others) / (share * batch_size)
+            steps = math.ceil(options.student_epochs * epoch if options.student_epochs else max(steps, epoch))
         # Where each video shows few of the classes, its mean says which, and shifting it far would hide that.
         shown = np.mean([len(set(video.labels)) for video in dataset.videos if len(video.labels)])
         changes = {
@@ -76,7 +77,8 @@ class Schedule:
         }
         own = options.model_copy(update=changes)
         steps = options.student_steps or steps
-        return cls(own, len(dataset.videos), batch_size, steps, True, len(dataset.unlabelled), share)
+        crops = sum(options.resize_rows or rows for rows in others) / crop
+        return cls(own, len(given), batch_size, steps, True, len(others), share, crops)
 
     @property
     def edge_steps(self) -> int:
@@ -89,7 +91,9 @@ class Schedule:
         """How long the teacher's labels stand."""
         if self.options.rounds:
             return math.ceil(self.steps / self.options.rounds)
-        return math.ceil(self.unlabelled / (self.share * self.batch_size))
+        # An epoch; but a few long recordings are not labelled over and over, nor very many videos only once.
+        epoch = max(self.unlabelled, self.crops / 4) / (self.share * self.batch_size)
+        return math.ceil(min(epoch, self.steps / 4))
 
     def batch(self, step: int) -> tuple[list[int], list[int]]:
         """Indices of a step's labelled videos, and of its unlabelled ones. An epoch of either shows each once."""
@@ -118,6 +122,8 @@ class Schedule:
         return self.options.learning_rate * (1 + math.cos(math.pi * (step - warmup) / (self.steps - warmup))) / 2
 
     def ema_decay(self, step: int) -> float:
-        """Ramps up, or a short stage's average would still be mostly the weights that it began with."""
+        """Ramped up or capped, or a short stage's average would still be mostly the weights that it began with."""
         assert self.options.ema is not None
+        if self.student and not self.options.student_ramp:
+            return min(self.options.ema, max(1 - 4 / self.steps, 0))
         return min(self.options.ema, (1 + step) / (10 + step))

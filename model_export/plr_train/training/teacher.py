@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plr.core.errors import about
+from plr.core.segments import distinct
 from plr.core.weights import awl_weight
 from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Pipeline
@@ -51,6 +52,8 @@ class Teacher:
             confidence = self.spec.calibration.detected(moved.support)
         else:
             spans, labels, confidence = pipeline.detections(encoded)
+            kept = distinct(spans, confidence, labels)
+            spans, labels, confidence = spans[kept], labels[kept], confidence[kept]
             mie = np.zeros(len(spans))
             # PLSR's class head still names BMN's spans, and gives the entropy for AWL.
             if self.spec.decoding.classless or options.awl != "off":

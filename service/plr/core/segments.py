@@ -60,6 +60,12 @@ def soft_nms(
         live[best] = -1.0
 
 
+def distinct(spans: FloatArray, scores: FloatArray, groups: IntArray, most_tiou: float = RIGHT_TIOU) -> IntArray:
+    """Plain NMS within each group -> indices, best first"""
+    scores = np.maximum(scores, 1e-300)
+    return soft_nms(spans, scores, groups, sigma=np.inf, min_score=1e-300, limit=len(spans), drop_above=most_tiou)[0]
+
+
 def vote(kept: FloatArray, spans: FloatArray, scores: FloatArray, min_tiou: float) -> FloatArray:
     """Replace each kept span by the mean of its near copies among `spans`, weighted by score x tIoU."""
     overlap = tiou(kept[:, None], spans[None])

@@ -12,7 +12,7 @@ from plr.core.arrays import FloatArray, IntArray, as_features
 from plr.core.errors import InputError, about, some
 from plr.core.grid import TimeGrid, resize, rows_at
 from plr.core.layout import keep_layout
-from plr.core.segments import RIGHT_TIOU, check_interval, soft_nms
+from plr.core.segments import check_interval, distinct
 from plr.core.weights import awl_weight
 from plr.engine.decode import decode, propose
 from plr.engine.manifest import ModelSpec, Synthesis
@@ -117,11 +117,7 @@ class Pipeline:
         scores = scores.clip(1e-6, 1 - 1e-6)
         moved = moved._replace(support=np.column_stack([moved.support, np.log(scores / (1 - scores))]))
         # Refining pulls near copies onto the same edges, and no confidence would be true of both.
-        rank = np.maximum(self._spec.calibration.detected(moved.support), 1e-300)
-        distinct, _ = soft_nms(
-            moved.spans, rank, moved.labels, sigma=np.inf, min_score=1e-300, limit=len(rank), drop_above=RIGHT_TIOU
-        )
-        return moved.take(distinct)
+        return moved.take(distinct(moved.spans, self._spec.calibration.detected(moved.support), moved.labels))
 
     def move(self, video: Encoded, given: FloatArray, labels: IntArray, tolerance: float, trust: float) -> Moved:
         """Refine each span by itself. A label of -1 is predicted."""
