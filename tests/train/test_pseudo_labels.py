@@ -55,6 +55,12 @@ def test_a_weak_class_is_lifted_only_if_most_videos_show_it(videos, learnt):
     assert kept.weights[kept.labels == 1].sum() in learnt
 
 
+def test_sparse_footage_is_not_filled_up_to_the_labelled_videos_density():
+    kept = by_rank(found([0] * 100, [-2.9] * 100), 100_000, [labelled([0] * 10)], 1)
+
+    assert kept.weights.sum() < 12
+
+
 def test_two_classes_share_a_stretch_only_where_the_given_labels_do():
     both = found([0, 1], [3, 2], [[0, 8], [0, 8]])
 

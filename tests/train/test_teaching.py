@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +15,12 @@ from helpers import TINY, spans
 from plr.core.annotations import Video, spans_of
 from plr.core.errors import InputError
 from plr.core.segments import class_overlaps
+from plr.engine.pipeline import Pipeline
 from plr.formats.features import FeatureFolder
 from plr.formats.files import read_annotations
 from plr_train.data.dataset import load_dataset
 from plr_train.export import load_parts
+from plr_train.models.model import Model, TorchNetwork
 from plr_train.options import Options
 from plr_train.training.loop import plan_run, train_run
 from plr_train.training.run import Run
@@ -85,6 +88,34 @@ def test_pseudo_labels_are_mostly_right(dataset, trained, truth, options):
     assert (overlaps.max(axis=1) > 0.5).mean() > 0.5
 
 
+@pytest.mark.parametrize("changes", [{}, {"resize_rows": 300}], ids=str)
+def test_pseudo_labels_alone_teach_a_student(dataset, trained, changes):
+    spec, learner, edges = trained
+    options = Options(**TINY | changes, windows=(9,) * 4, student_steps=70, rounds=1, learning_rate=0.01)
+    schedule = replace(Schedule.plan_student(dataset, options), share=1.0)
+    spec = spec.model_copy(update=changes)
+    student = Trainer(dataset, schedule, CPU, Teacher(dataset, options, spec, edges, fixed=learner))
+
+    while student.step < schedule.steps:
+        student.advance()
+
+    new, pipeline = dataset.videos[0], Pipeline(TorchNetwork(Model(student.average, None)), spec)
+    found, labels, _ = (column[:20] for column in pipeline.detections(pipeline.encode(new.read(), spec.grid)))
+    overlaps = class_overlaps(spec.grid.to_rows(found), labels, new.spans, new.labels)
+    assert (overlaps.max(axis=0) > 0.5).mean() >= 0.6
+
+
+def test_bmn_learns_from_a_teacher_that_chooses_by_rank(dataset, tmp_path):
+    options = Options(**SHORT | {"threshold": None}, detector="bmn", durations=12)
+
+    run = train_run(dataset, options, tmp_path, "cpu", quiet)
+
+    state = run.load("student")
+    assert set(state["pseudo.labels"].tolist()) <= set(range(len(dataset.classes)))
+    assert 0 < state["pseudo.weights"].count_nonzero() < len(state["pseudo.weights"])
+    assert state["history"].isfinite().all()
+
+
 def test_awl_favours_sure_labels_first_and_may_stop_at_zero(dataset, trained):
     first, last, levelled, off = (
         label(dataset, trained, progress, awl=awl, threshold=0.2).weights
@@ -96,9 +127,11 @@ def test_awl_favours_sure_labels_first_and_may_stop_at_zero(dataset, trained):
     assert set(levelled) == set(off) == {1}
 
 
-@pytest.mark.parametrize("step", [2, 5])
+@pytest.mark.parametrize("step", [3, 5])
 def test_a_stopped_student_resumes_to_the_same_model_and_log(dataset, whole_run, tmp_path, monkeypatch, step):
-    monkeypatch.setattr("plr_train.training.loop._CHECKPOINT_SECONDS", -1e9)
+    """Between two rounds of labels, and within one."""
+    monkeypatch.setattr("plr_train.training.loop._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("plr_train.training.loop.time", SimpleNamespace(monotonic=lambda: 0))
 
     def stop(*at):
         if at[:2] == ("student", step):
@@ -109,7 +142,7 @@ def test_a_stopped_student_resumes_to_the_same_model_and_log(dataset, whole_run,
     seen = []
     resumed = train_run(dataset, Options(**SHORT), tmp_path, "cpu", lambda *at: seen.append(at[:2]))
 
-    assert ("student", 1) not in seen
+    assert min(done for stage, done in seen if stage == "student") == step + 1
     assert resumed.result() == whole_run.result()
     torch.testing.assert_close(resumed.load("student"), whole_run.load("student"), rtol=0, atol=0)
     assert (resumed.folder / "metrics.csv").read_text() == (whole_run.folder / "metrics.csv").read_text()
@@ -146,7 +179,6 @@ def test_other_unlabelled_features_are_another_run(dataset, whole_run, tmp_path)
 def test_scrambling_the_hidden_labels_does_not_change_the_model(cli, demo, tmp_path):
     document = json.loads((demo.folder / "annotations.json").read_text())
     for name in list(document["database"])[1:]:
-        # Five videos are enough for one detector on pseudo-labels alone to calibrate confidence.
         document["database"][name]["subset"] = "train" if name < "train_05" and "train" in name else "test"
     (tmp_path / "true.json").write_text(json.dumps(document))
     for entry in list(document["database"].values())[1:]:
@@ -176,7 +208,7 @@ def test_a_loss_that_is_not_finite_names_its_video(dataset, tmp_path):
 
 
 @pytest.mark.parametrize(("method", "learns"), [("paper", False), ("plr", True)])
-def test_the_papers_refiner_learns_from_labelled_videos_only(dataset, method, learns):
+def test_only_plr_trains_the_region_head_on_unlabelled_views(dataset, method, learns):
     options = Options(**TINY, method=method, weight_decay=0)
     trainer = Trainer(dataset, replace(Schedule.plan_student(dataset, options), share=1.0), CPU)
     before = trainer.model.region.out[-1].weight.clone()
@@ -197,6 +229,24 @@ def test_the_papers_values_are_its_methods_defaults(dataset, tmp_path):
     assert (few.ema, many.ema, options.student_ema) == (0.995, 0.999, 0.999)
     schedule = Schedule.plan_student(replace(dataset, unlabelled=dataset.unlabelled * 6), options)
     assert (schedule.batch_size, schedule.round_steps, schedule.steps) == (4, 9, 40 * 9)
+    assert [replace(schedule, steps=steps).ema_decay(0) for steps in (400, 8000)] == [0.99, 0.999]
+
+
+def test_very_many_unlabelled_videos_are_all_seen_and_labelled_more_than_once(dataset):
+    many = replace(dataset, unlabelled=dataset.unlabelled * 2000)
+
+    for method in ("plr", "mean-teacher"):
+        schedule = Schedule.plan_student(many, Options(method=method))
+
+        rounds = [schedule.round(step) for step in range(0, schedule.steps, schedule.round_steps)]
+        assert len(rounds) == 4
+        assert len({index for videos in rounds for index in videos}) == 6000
+
+
+def test_one_long_recording_is_not_labelled_at_every_step(dataset):
+    long = replace(dataset, unlabelled=[replace(dataset.unlabelled[0], rows=100_000)])
+
+    assert Schedule.plan_student(long, Options(method="paper")).round_steps > 30
 
 
 @given(st.integers(1, 9), st.integers(1, 30), st.floats(0.05, 0.95), st.integers(1, 8), st.sampled_from([None, 3]))

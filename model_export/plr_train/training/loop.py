@@ -163,7 +163,7 @@ def _train_detector(
     due = time.monotonic() + _CHECKPOINT_SECONDS
     while trainer.step < steps:
         loss = trainer.advance()
-        if trainer.step == steps or time.monotonic() > due:
+        if trainer.step == steps or time.monotonic() >= due:
             began = time.monotonic()
             run.save(stage, trainer.state())
             write_metrics(curves=False)

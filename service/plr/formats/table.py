@@ -37,18 +37,19 @@ _PLAIN_COLUMNS = ["video", "start", "end", "label"]
 # A spreadsheet runs such a cell as a formula unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d:]*,\d+(?:[eE][-+]?\d+)?")
+_TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
 
 _Row = tuple[int, list[str]]
 
 
 def _rows(content: str, delimiter: str) -> Iterator[_Row]:
-    """Line numbers and trimmed cells of the rows that hold anything."""
+    """Line numbers and trimmed cells of the rows that hold anything but a Markdown fence."""
     reader = csv.reader(io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if any(cells):
+            if any(cells) and not re.fullmatch(r"```\w*", "".join(cells)):
                 yield reader.line_num, [c[1:] if c[:1] == "'" and _FORMULA.match(c) else c for c in cells]
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}; check the quotation marks") from None
@@ -135,6 +136,8 @@ def loads(content: str) -> Annotations:
             row = {field: cells[index] for field, index in columns.items()}
             if not (video := row["video"]):
                 raise InputError("the video cell is empty; name the video on every row")
+            if line == rows[-1][0] and video not in segments and _TOTALS.fullmatch(video) and not row.get("label"):
+                raise InputError(f"{some([video])} looks like a row of totals, not a video; delete the row")
             subset = text(row.get("subset"), "subset")
             if subsets.setdefault(video, subset) != subset:
                 raise InputError(f"video {some([video])} has another subset on an earlier row; give it one")
