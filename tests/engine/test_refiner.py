@@ -94,9 +94,11 @@ def test_threads_get_the_same_reply(refiner, video):
 
 
 def test_a_long_video_is_not_cut_off_at_a_fixed_count(refiner, video):
-    found = refiner.detect(np.tile(video.features, (60, 1))).segments
+    found = refiner.detect(np.tile(video.features, (60, 1)), min_confidence=0).segments
 
-    assert len(found) >= 60 * len(video.truth) > 200
+    copies = np.concatenate([spans(video.truth) + copy * len(video.features) / 4 for copy in range(60)])
+    assert len(copies) > 200
+    assert tiou(copies[:, None], spans(found)).max(axis=1).min() > 0.5
 
 
 def test_huge_finite_features_give_finite_results(refiner, video):

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import plr
-from plr.core.annotations import spans_of
+from plr.core.annotations import in_subset, spans_of
 from plr.core.segments import class_overlaps
 from plr.engine.decode import decode, propose
 from plr.formats.features import FeatureFolder
 from plr.formats.files import read_annotations
-from plr_train.data.dataset import load_dataset, training_subset
+from plr_train.data.dataset import load_dataset
 from plr_train.data.synthetic import write_synthetic
 from plr_train.export import export_run
 from plr_train.models.bmn import Bmn, candidates
@@ -200,7 +200,7 @@ def test_every_preset_has_a_bmn(preset):
 def test_a_trained_bundle_finds_and_names_the_actions(tmp_path):
     write_synthetic(tmp_path / "data", error=0.1)
     annotations, features = read_annotations(tmp_path / "data/annotations.json"), tmp_path / "data/features"
-    dataset = load_dataset(training_subset(annotations, "train"), FeatureFolder(features))
+    dataset = load_dataset(in_subset(annotations, "train"), FeatureFolder(features))
     sizes = {"width": 32, "durations": 20, "crop_rows": 192, "steps": 200, "calibration_folds": 0}
     options = Options.preset("small", detector="bmn", method="paper", **sizes)
 

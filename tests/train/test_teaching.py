@@ -19,6 +19,7 @@ from plr.engine.pipeline import Pipeline
 from plr.formats.features import FeatureFolder
 from plr.formats.files import read_annotations
 from plr_train.data.dataset import load_dataset
+from plr_train.data.folds import segment_count
 from plr_train.export import load_parts
 from plr_train.models.model import Model, TorchNetwork
 from plr_train.options import Options
@@ -176,26 +177,34 @@ def test_other_unlabelled_features_are_another_run(dataset, whole_run, tmp_path)
     assert run.folder.name != whole_run.folder.name
 
 
-def test_scrambling_the_hidden_labels_does_not_change_the_model(cli, demo, tmp_path):
+def test_scrambling_hidden_labels_and_other_subsets_does_not_change_the_model(cli, demo, tmp_path):
     document = json.loads((demo.folder / "annotations.json").read_text())
-    for name in list(document["database"])[1:]:
-        document["database"][name]["subset"] = "train" if name < "train_05" and "train" in name else "test"
+    entries, features = list(document["database"].items()), shutil.copytree(demo.features, tmp_path / "features")
+    for name, entry in entries[5:]:
+        entry["subset"] = "test"
+        (features / f"{name}.npy").write_text("never opened")
     (tmp_path / "true.json").write_text(json.dumps(document))
-    for entry in list(document["database"].values())[1:]:
-        entry["annotations"] = [{"segment": [1, 9], "label": "leak"}]
+    for _, entry in entries[2:]:
+        entry["annotations"] = [{"segment": [1, 9], "label": "leak"}, {"segment": [9, 1], "label": "chop"}]
     (tmp_path / "scrambled.json").write_text(json.dumps(document))
-    (tmp_path / "ids.txt").write_text("train_00")
-    settings = [f"--set={name}={json.dumps(value)}" for name, value in SHORT.items()]
-    common = ["--features", demo.features, "--labelled", tmp_path / "ids.txt", *settings]
+    (tmp_path / "ids.txt").write_text("train_00\ntrain_01\n")
+    common = ["--labelled", tmp_path / "ids.txt", *(f"--set={k}={json.dumps(v)}" for k, v in SHORT.items())]
 
-    results = [
-        cli("train", tmp_path / f"{name}.json", "--out", tmp_path / name, *common) for name in ("true", "scrambled")
-    ]
+    first = cli("train", tmp_path / "true.json", "--features", demo.features, "--out", tmp_path / "a", *common)
+    cli("train", tmp_path / "scrambled.json", "--features", features, "--out", tmp_path / "b", *common)
+    cli("export", tmp_path / "b", "--out", tmp_path / "c")
 
-    assert all("4 whose labels are hidden" in result.notes for result in results)
-    true, scrambled = (plr.Refiner.load(tmp_path / name) for name in ("true", "scrambled"))
-    assert true.info == scrambled.info
-    assert [true.trained_on(name) for name in ("train_00", "train_04", "train_05")] == ["labelled", "unlabelled", None]
+    a, b, c = (plr.Refiner.load(tmp_path / name) for name in "abc")
+    assert "3 whose labels are hidden" in first.notes
+    assert a.info == b.info == c.info
+    assert (a.info.rate, a.info.offset) == (4, 0.125)
+    assert [a.trained_on(name) for name in ("train_00", "train_04", "train_05")] == ["labelled", "unlabelled", None]
+
+
+def test_plenty_of_pseudo_labels_calibrate_every_fold_with_one_detector(dataset, whole_run):
+    assert whole_run.load("student")["pseudo.weights"].count_nonzero() > 3 * segment_count(dataset.videos)
+    assert whole_run.record.options.calibration_folds == 1
+    assert whole_run.result().report.confidence.videos == 2
 
 
 def test_a_loss_that_is_not_finite_names_its_video(dataset, tmp_path):

@@ -1,4 +1,3 @@
-import json
 import shutil
 from dataclasses import replace
 
@@ -8,7 +7,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-import plr
 from helpers import TINY
 from plr.core.annotations import Segment, Video
 from plr.core.errors import BundleError
@@ -21,8 +19,6 @@ from plr_train.training.loop import train_run
 from plr_train.training.run import Run
 from plr_train.training.schedule import Schedule
 from plr_train.training.trainer import Trainer
-
-QUICK = [word for name, value in (TINY | {"steps": 3}).items() for word in ("--set", f"{name}={value}")]
 
 
 @pytest.fixture(scope="module")
@@ -102,26 +98,6 @@ def test_videos_without_segments_one_row_and_one_class_train(tmp_path):
     trainer = Trainer(dataset, Schedule.plan(dataset, Options(**TINY, batch_size=1)), torch.device("cpu"))
 
     assert np.isfinite([trainer.advance() for _ in range(4)]).all()
-
-
-def test_hidden_labels_and_other_subsets_cannot_change_the_model(cli, demo, tmp_path):
-    (tmp_path / "ids.txt").write_text("train_00\ntrain_01\n")
-    document = json.loads((demo.folder / "annotations.json").read_text())
-    features = shutil.copytree(demo.features, tmp_path / "features")
-    for name, entry in document["database"].items():
-        if name not in ("train_00", "train_01"):
-            entry["annotations"] = [{"segment": [9, 1], "label": "leak"}]
-            (features / f"{name}.npy").write_text("never opened")
-    (tmp_path / "scrambled.json").write_text(json.dumps(document))
-    common = ["--labelled", tmp_path / "ids.txt", "--method", "supervised", *QUICK]
-
-    cli("train", demo.folder / "annotations.json", "--features", demo.features, "--out", tmp_path / "a", *common)
-    cli("train", tmp_path / "scrambled.json", "--features", features, "--out", tmp_path / "b", *common)
-    cli("export", tmp_path / "b", "--out", tmp_path / "c")
-
-    a, b, c = (plr.Refiner.load(tmp_path / name).info for name in "abc")
-    assert a == b == c
-    assert (a.rate, a.offset) == (4, 0.125)
 
 
 @pytest.mark.parametrize(
