@@ -7,13 +7,12 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from plr.core.errors import SetupError
 from plr.settings import Device
 from plr_train.data.dataset import Dataset, LabelledVideo
-from plr_train.data.folds import Folds, familiar, make_folds, segment_count
+from plr_train.data.folds import Folds, familiar, make_folds
 from plr_train.data.video import segment_lengths
 from plr_train.models.cells import with_cells
 from plr_train.models.edges import EdgeModel
@@ -25,6 +24,7 @@ from plr_train.training.history import write_history
 from plr_train.training.run import FORMAT_VERSION, Record, Run
 from plr_train.training.schedule import Schedule
 from plr_train.training.spec import model_spec
+from plr_train.training.stand_ins import left_out, stand_in
 from plr_train.training.teacher import Teacher
 from plr_train.training.trainer import Trainer, part_of
 
@@ -37,8 +37,6 @@ Progress = Callable[[str, int, int, str], None]
 _CHECKPOINT_SECONDS = 5.0
 # No further detector is trained for calibration once this many segments are held out.
 _ENOUGH_SEGMENTS = 100
-# Pseudo-labels for each given one.
-_PLENTY = 3
 
 
 def torch_device(device: Device) -> torch.device:
@@ -95,56 +93,29 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
         # Given a label, edges do not depend on the detector, so every fold can serve.
         for index, fold in enumerate(folds if len(folds) > 1 else []):
             for_edges += held_out(learner, index, fold)
-        state = run.load("edges") or {}
-        if "trust" not in state:
-            state["trust"] = torch.tensor(choose_trust(for_edges), dtype=torch.float64)
-            run.save("edges", state)
-        calibration = spec.calibration.model_copy(update={"trust": float(state["trust"])})
+        calibration = spec.calibration.model_copy(update={"trust": _trust(run, for_edges)})
         spec = spec.model_copy(update={"calibration": calibration})
 
     teacher = Teacher(dataset, options, spec, edges)
-    plenty = False
     if run.record.last_stage == "student":
         schedule = Schedule.plan_student(dataset, options)
         if (seen := int(schedule.steps * schedule.batch_size * schedule.share)) < schedule.unlabelled:
             log.warning("%d steps reach only %d of the unlabelled videos; raise student_steps.", schedule.steps, seen)
         logged["student"] = student = Trainer(dataset, schedule, where, teacher, learner)
         learner = _train_detector(run, "student", student, progress, logged)
-        plenty = np.count_nonzero(student.pseudo_labels.weights) >= _PLENTY * segment_count(dataset.videos)
 
     fair = familiar(folds)
     for_confidence: list[HeldOut] = []
-    for group in _calibration_groups(fair, plenty, options):
+    for group in left_out(fair, logged[run.record.last_stage]):
         if sum(len(item.labels) for item in for_confidence) < _ENOUGH_SEGMENTS:
             others = [video for index, fold in enumerate(folds) if index not in group for video in fold]
             stage = f"detector-without-fold-{'-'.join(map(str, group))}"
-            stand_in = _train_detector(run, stage, _stand_in(others, replace(teacher, fixed=learner), where), progress)
-            for_confidence += [item for index in group for item in held_out(stand_in, index, fair[index])]
+            other = _train_detector(run, stage, stand_in(others, replace(teacher, fixed=learner), where), progress)
+            for_confidence += [item for index in group for item in held_out(other, index, fair[index])]
 
     progress("calibration", 0, 1, "")
     run.finish(*calibrate(for_edges or for_confidence, for_confidence, spec))
     return run
-
-
-def _calibration_groups(fair: Folds, plenty: bool, options: Options) -> list[list[int]]:
-    """The folds that each further detector is to go without."""
-    fullest = sorted((i for i, fold in enumerate(fair) if segment_count(fold)), key=lambda i: -segment_count(fair[i]))
-    # Where pseudo-labels far outnumber the given ones, they alone make as good a detector, and one serves all folds.
-    if fullest and options.plsr_self_training and plenty:
-        return [list(range(len(fair)))][: options.calibration_folds]
-    return [[index] for index in fullest[: options.calibration_folds]]
-
-
-def _stand_in(videos: Sequence[LabelledVideo], teacher: Teacher, where: torch.device) -> Trainer:
-    """Trains a detector like the final one from scratch, on only these labelled videos and the final labels."""
-    dataset = replace(teacher.dataset, videos=videos)
-    if not dataset.unlabelled:
-        return Trainer(dataset, Schedule.plan(dataset, teacher.options), where)
-    options = teacher.options.model_copy(update={"rounds": 1, "awl": "off", "student_ramp": True})
-    student = Schedule.plan_student(teacher.dataset, options)
-    steps = max(student.steps, Schedule.plan(teacher.dataset, options).steps)
-    schedule = replace(student, steps=steps, videos=len(videos), share=student.share if videos else 1.0)
-    return Trainer(dataset, schedule, where, replace(teacher, options=options))
 
 
 def _train_detector(
@@ -187,3 +158,12 @@ def _train_edges(run: Run, learner: Learner, dataset: Dataset, folds: Folds, pro
     for count in fits if len(folds) > 1 else [0]:
         run.save("edges", {"done": torch.tensor(count), **edges.state_dict(prefix="edges.")})
     return edges
+
+
+def _trust(run: Run, held: Sequence[HeldOut]) -> float:
+    """Chosen once, and kept with the edge model."""
+    state = run.load("edges") or {}
+    if "trust" not in state:
+        state["trust"] = torch.tensor(choose_trust(held), dtype=torch.float64)
+        run.save("edges", state)
+    return float(state["trust"])
