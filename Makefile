@@ -4,7 +4,7 @@ RUNTIME ?= $(if $(wildcard .venv/lib/*/site-packages/onnxruntime_gpu-*),gpu,cpu)
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-deploy lint
 
 install: .venv/installed
 
@@ -13,6 +13,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+# Builds the wheel and installs it as the images do, so it needs the package index.
+test-deploy: install
+	$(BIN)/pytest -m deploy
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,8 +1,12 @@
 import io
 import os
+import shutil
+import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,9 +22,9 @@ def run_plr(*arguments, env=None, cwd=None):
 
 
 @contextmanager
-def started(*arguments, env=None, stderr=None):
+def started(*arguments, env=None, stderr=None, program=PLR):
     process = subprocess.Popen(
-        [*PLR, *map(str, arguments)], stdout=subprocess.PIPE, stderr=stderr, text=True, env=os.environ | (env or {})
+        [*program, *map(str, arguments)], stdout=subprocess.PIPE, stderr=stderr, text=True, env=os.environ | (env or {})
     )
     with process:
         try:
@@ -33,6 +37,33 @@ def started(*arguments, env=None, stderr=None):
 def serving(model, **env):
     with started("serve", "--model", model, "--port", 0, env=env) as process:
         yield process.stdout.readline().split()[-1]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def until(condition, seconds=90):
+    """The first true value of `condition`. The limit is only there to end a test that has failed."""
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "it never happened"
+        time.sleep(0.03)
+    return value
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def program(name):
+    """From the PATH, or from where .ci/run installs what Debian lacks."""
+    folders = [Path(sys.executable).parent, Path(__file__).parents[1] / ".tools" / "bin", os.environ["PATH"]]
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    needs(found, f"{name} is not installed; .ci/run installs it")
+    return found
 
 
 def npy(array):

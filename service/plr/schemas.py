@@ -72,13 +72,19 @@ class _Weighted(_Input):
     progress: Share = Field(0.0, description="Epoch / last epoch, for `weight`. 0 favours reliable labels.")
 
 
-class RefineOptions(_Weighted):
-    candidates: list[Candidate] = Field(max_length=MAX_CANDIDATES)
+Candidates = Annotated[list[Candidate], Field(max_length=MAX_CANDIDATES)]
+
+
+class MoveOptions(_Weighted):
     tolerance: Share = Field(
         DEFAULT_TOLERANCE,
         description="Expected standard deviation of each edge's error, as a share of the length. 0 moves nothing.",
     )
     max_shift: Number | None = Field(None, ge=0, description="Cap on how far an edge moves, in seconds.")
+
+
+class RefineOptions(MoveOptions):
+    candidates: Candidates
 
 
 class DetectOptions(_Weighted):

@@ -1,9 +1,11 @@
 """The PLR_* environment variables."""
 
-from pathlib import Path
+import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, PositiveInt, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from plr.core.errors import SetupError
@@ -11,14 +13,39 @@ from plr.core.errors import SetupError
 Device = Literal["auto", "cpu", "cuda"]
 
 
+_SECRETS = ("api_key", "redis_url")
+
+
+def _usable_key(key: SecretStr) -> SecretStr:
+    if not re.fullmatch("[!-~]+", text := key.get_secret_value().strip()):
+        raise ValueError("use only ASCII letters, digits and punctuation")
+    return SecretStr(text)
+
+
+def _redis_url(url: SecretStr) -> SecretStr:
+    with suppress(ValueError):
+        if (parts := urlsplit(url.get_secret_value())).scheme in ("redis", "rediss", "unix") and parts.port != 0:
+            return url
+    raise ValueError("write it as redis://host:6379/0, with any password percent-encoded")
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="PLR_", env_ignore_empty=True)
 
     device: Annotated[Device, BeforeValidator(str.lower)] = "auto"
-    store: Path = Path("plr-store")
+    store: Annotated[str, BeforeValidator(str)] = "plr-store"
+    redis_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
+    api_key: Annotated[SecretStr, AfterValidator(_usable_key)] | None = None
     max_upload_mb: PositiveInt = 4096
     max_json_mb: PositiveInt = 128
+    max_requests: PositiveInt = 32
     cache_mb: PositiveInt = 512
+    lease_seconds: float = Field(10, ge=0.1, le=3600)
+    keep_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
+
+    @property
+    def key(self) -> str:
+        return self.api_key.get_secret_value() if self.api_key else ""
 
     @classmethod
     def load(cls, **given: Any) -> "Settings":
@@ -26,5 +53,6 @@ class Settings(BaseSettings):
             return cls(**given)
         except ValidationError as error:
             fault = error.errors()[0]
-            name = f"PLR_{fault['loc'][0]}".upper()
-            raise SetupError(f"{name} is {fault['input']!r}: {fault['msg']}") from None
+            name, cause = str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")
+            shown = "not usable" if name in _SECRETS else repr(fault["input"])
+            raise SetupError(f"PLR_{name.upper()} is {shown}: {cause}") from None

@@ -40,8 +40,6 @@ def context_cells(options: Options) -> int:
 
 def decoding_of(options: Options) -> Decoding:
     """BMN's windows begin on a cell and overlap by all that a score depends on, so they change no result."""
-    if options.detector != "bmn":
-        return options.decoding
     size, margin = cell_rows(options), context_cells(options) + _SLACK_CELLS
     windowing = Windowing(rows=_WINDOW_CELLS * size, before=margin * size, after=(options.durations + margin) * size)
     return options.decoding.model_copy(update={"classless": True, "windowing": windowing})

@@ -9,6 +9,7 @@ from plr_train.models.spans import Truth
 
 _WIDTH = 48
 _DILATIONS = (1, 2, 4, 8, 16)
+ROW_REACH = 1 + sum(_DILATIONS)
 
 
 class RowNet(nn.Module):

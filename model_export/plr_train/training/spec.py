@@ -1,11 +1,26 @@
 """What a run's data and options mean for the pipeline."""
 
-from plr.engine.manifest import ModelSpec, Synthesis
+import math
+
+from plr.engine.manifest import CHUNK_ROWS, Decoding, ModelSpec, Synthesis, Windowing
 from plr_train.data.dataset import Dataset
 from plr_train.models.cells import decoding_of
 from plr_train.models.region import NOISE_SHAPE
+from plr_train.models.rows import ROW_REACH
 from plr_train.options import Options
 from plr_train.training.calibration import uncalibrated
+
+
+def _decoding(options: Options) -> Decoding:
+    """ActionFormer's windows begin on a point of every level, and overlap by all that a point sees."""
+    if options.detector == "bmn":
+        return decoding_of(options)
+    stride = 2 ** (len(options.windows) - 1)
+    # The blocks' reach doubles with each level, and the heads add three points.
+    reach = (2 * (max(options.windows) // 2 + 2) + 3) * stride
+    # A point lies after the start of its span by about a crop at most.
+    windowing = Windowing(rows=math.lcm(CHUNK_ROWS, stride), before=reach, after=reach + 2 * options.crop_rows)
+    return options.decoding.model_copy(update={"windowing": windowing})
 
 
 def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
@@ -16,7 +31,8 @@ def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
         width=len(dataset.mean),
         grid=dataset.grid,
         resize_rows=options.resize_rows,
-        decoding=decoding_of(options),
+        encoder_reach=None if options.position_encoding else max(2 + 2 * (options.windows[0] // 2 + 1), ROW_REACH),
+        decoding=_decoding(options),
         synthesis=Synthesis(
             votes=options.votes or 1, jitter=options.vote_jitter, noise=options.vote_noise, noise_shape=NOISE_SHAPE
         ),

@@ -1,23 +1,34 @@
 """The routes."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Annotated, Any
 
 from anyio import CapacityLimiter, to_thread
-from fastapi import FastAPI, Query, Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
 from plr.api import openapi
 from plr.api.bodies import MB, Body, json_or_multipart, raw_body
 from plr.api.errors import add_error_handlers
+from plr.api.guard import Guard
+from plr.api.jobs import add_job_routes
+from plr.api.observe import Observe
 from plr.core.errors import InputError
 from plr.engine.pipeline import Encoded
 from plr.engine.refiner import Refiner
-from plr.engine.store import FeatureStore
-from plr.formats.features import parse_npy
+from plr.formats.features import map_npy
+from plr.jobs.blobs import Blobs
+from plr.jobs.features import FeatureStore
+from plr.jobs.queue import Queue
+from plr.jobs.runner import Runner
+from plr.jobs.worker import work
 from plr.schemas import (
     DetectRequest,
     FeatureFields,
@@ -36,7 +47,21 @@ _WORKERS = 4
 
 
 def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
+    blobs = Blobs(settings.store)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Queue]]:
+        stop = asyncio.Event()
+        async with Queue.open(settings) as queue, asyncio.TaskGroup() as group:
+            if not settings.redis_url:
+                group.create_task(work(Runner(blobs, refiner, settings.device), queue, settings, stop))
+            yield {"queue": queue}
+            stop.set()
+
     app = FastAPIOffline(
+        lifespan=lifespan,
+        # Only so that /docs offers to send the key; `Guard` checks it.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if settings.key else [],
         title="plr",
         version=version("plr-service"),
         description="Refines labels in time. All times are in seconds.",
@@ -44,12 +69,16 @@ def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     add_error_handlers(app)
-    store = FeatureStore(settings.store, refiner, settings.cache_mb * MB)
+    app.add_middleware(Guard, settings=settings)
+    app.add_middleware(Observe)
+    # /docs needs no key, so with one its example names no class.
+    example_label = None if settings.key else refiner.info.classes[0]
+    store = FeatureStore(blobs, refiner, settings.cache_mb * MB)
     workers = CapacityLimiter(_WORKERS)
 
-    async def in_worker(work: Callable[..., BaseModel], *arguments: Any) -> Response:
+    async def in_worker(task: Callable[..., BaseModel], *arguments: Any) -> Response:
         """Parse, infer and serialise away from the event loop."""
-        content = await to_thread.run_sync(lambda: work(*arguments).model_dump_json(), limiter=workers)
+        content = await to_thread.run_sync(lambda: task(*arguments).model_dump_json(), limiter=workers)
         return Response(content, media_type="application/json")
 
     def video(fields: FeatureFields, body: Body) -> Encoded:
@@ -57,7 +86,7 @@ def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
             raise InputError("give exactly one of features, features_id and a features file")
         if fields.features_id is not None:
             return store.encoded(fields.features_id, fields.rate, fields.offset)
-        features = parse_npy(body.npy.read(), refiner.info.width) if body.npy else fields.features or []
+        features = map_npy(body.npy, refiner.info.width) if body.npy else fields.features or []
         return refiner.encode(features, rate=fields.rate, offset=fields.offset)
 
     def refine_body(body: Body) -> Reply:
@@ -68,7 +97,7 @@ def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
         fields = parse(DetectRequest, body.json)
         return refiner.detect(video(fields, body), **fields.options())
 
-    @app.post("/refine", response_model=Reply, openapi_extra=openapi.refine_body(refiner.info))
+    @app.post("/refine", response_model=Reply, openapi_extra=openapi.refine_body(refiner.info, example_label))
     async def refine(request: Request) -> Response:
         """Tighten rough intervals. One segment comes back for each candidate, in order."""
         async with json_or_multipart(request, settings) as body:
@@ -83,12 +112,20 @@ def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
     @app.post("/features", response_model=StoredFeatures, openapi_extra=openapi.features_body())
     async def upload_features(request: Request, grid: Annotated[GridFields, Query()]) -> Response:
         """Store an array once, to use its `features_id` in any number of requests."""
-        return await in_worker(store.put, await raw_body(request, settings), grid.rate, grid.offset)
+        async with raw_body(request, settings) as file:
+            return await in_worker(store.put, file, grid.rate, grid.offset)
+
+    @app.get("/features/{features_id}")
+    def describe_features(features_id: str) -> StoredFeatures:
+        """A stored array's shape and time grid."""
+        return store.describe(features_id)
 
     @app.delete("/features/{features_id}", status_code=204)
     def delete_features(features_id: str) -> None:
         """Remove a stored array."""
         store.delete(features_id)
+
+    add_job_routes(app, blobs, refiner.bundle, settings)
 
     @app.get("/model")
     async def model() -> ModelInfo:
@@ -101,9 +138,16 @@ def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
         return {"status": "ok"}
 
     @app.get("/ready")
-    async def ready() -> dict[str, str]:
-        """Requests can be served. The port opens only once the model has been loaded and run."""
+    async def ready(request: Request) -> dict[str, str]:
+        """Redis answers, if there is one. The port opens only once the model has been loaded and run."""
+        if not await request.state.queue.reachable():
+            raise HTTPException(503, "Redis does not answer; jobs are kept, and run when it does", {"Retry-After": "5"})
         return {"status": "ready", "model": refiner.info.model}
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:

@@ -3,8 +3,10 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import BinaryIO
+from tempfile import TemporaryFile
+from typing import IO
 
+from anyio import to_thread
 from fastapi import HTTPException, Request
 from starlette.datastructures import UploadFile
 from starlette.types import Message
@@ -18,7 +20,7 @@ MB = 2**20
 @dataclass(frozen=True)
 class Body:
     json: bytes
-    npy: BinaryIO | None = None
+    npy: IO[bytes] | None = None
 
 
 def _limited(request: Request, megabytes: int, advice: str) -> Request:
@@ -47,26 +49,38 @@ def _media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-async def raw_body(request: Request, settings: Settings) -> bytearray:
+@asynccontextmanager
+async def raw_body(request: Request, settings: Settings) -> AsyncIterator[IO[bytes]]:
+    """In a temporary file, so that uploads take no memory however many and large they are."""
     if _media_type(request) == "multipart/form-data":
         raise HTTPException(415, "send the .npy file as the whole body (curl --data-binary @file), not as a form")
-    data = bytearray()
-    async for chunk in _limited_upload(request, settings).stream():
-        data += chunk
-    return data
+    limited = _limited_upload(request, settings)
+    with TemporaryFile() as file:
+        async for chunk in limited.stream():
+            await to_thread.run_sync(file.write, chunk)
+        yield file
+
+
+def _no_query(request: Request) -> None:
+    if request.query_params:
+        raise InputError(f"this route takes no query; put {some(request.query_params)} in the JSON")
+
+
+async def json_body(request: Request, settings: Settings, advice: str) -> bytes:
+    _no_query(request)
+    return await _limited(request, settings.max_json_mb, advice).body()
 
 
 @asynccontextmanager
 async def json_or_multipart(request: Request, settings: Settings) -> AsyncIterator[Body]:
-    if request.query_params:
-        raise InputError(f"this route takes no query; put {some(request.query_params)} in the JSON")
     if _media_type(request) != "multipart/form-data":
         advice = "send the features as an .npy file, in a multipart request or to POST /features"
-        content = await _limited(request, settings.max_json_mb, advice).body()
+        content = await json_body(request, settings, advice)
         if content.startswith(b"\x93NUMPY"):
             raise HTTPException(415, f"the body is an .npy file, not JSON; {advice}")
         yield Body(content)
         return
+    _no_query(request)
     json_limit = settings.max_json_mb * MB
     async with _limited_upload(request, settings).form(max_files=4, max_fields=4, max_part_size=json_limit) as form:
         names = [name for name, _ in form.multi_items()]

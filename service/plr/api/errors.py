@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from plr.core.errors import InputError, NotFoundError
+from plr.core.errors import BundleError, ConflictError, InputError, NotFoundError
 from plr.schemas import describe
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,11 @@ log = logging.getLogger(__name__)
 def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(InputError)
     async def bad_input(_: Request, error: InputError) -> JSONResponse:
-        return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotFoundError) else 422)
+        return JSONResponse({"detail": str(error)}, {NotFoundError: 404, ConflictError: 409}.get(type(error), 422))
+
+    @app.exception_handler(BundleError)
+    async def too_new(_: Request, error: BundleError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 409)
 
     @app.exception_handler(RequestValidationError)
     async def bad_query(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -29,4 +33,6 @@ def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(OSError)
     async def storage(_: Request, error: OSError) -> JSONResponse:
         log.error("Storage failed: %s", error)
-        return JSONResponse({"detail": f"the server's storage failed ({error.strerror}); check PLR_STORE"}, 507)
+        return JSONResponse(
+            {"detail": f"the server's storage failed ({error.strerror}); check PLR_STORE and TMPDIR"}, 507
+        )

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from plr.core.grid import TimeGrid
+from plr.job_schemas import JobRequest
 from plr.schemas import DEFAULT_TOLERANCE, DetectRequest, ModelInfo, RefineRequest
 
 _FILE = {"type": "string", "format": "binary", "description": "An .npy array, [rows, width]."}
@@ -19,7 +20,9 @@ def _inlined(schema: type[BaseModel]) -> dict[str, Any]:
     definitions = document.pop("$defs", {})
 
     def resolve(node: dict[str, Any]) -> dict[str, Any]:
-        return definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else node
+        if "$ref" not in node:
+            return node
+        return json.loads(json.dumps(definitions[node["$ref"].rpartition("/")[2]]), object_hook=resolve)
 
     return json.loads(json.dumps(document), object_hook=resolve)
 
@@ -37,15 +40,21 @@ def _json_or_multipart(schema: type[BaseModel], fields: dict[str, Any], info: Mo
     return {"requestBody": {"required": True, "content": content}}
 
 
-def refine_body(info: ModelInfo) -> dict[str, Any]:
+def refine_body(info: ModelInfo, label: str | None) -> dict[str, Any]:
     seconds = TimeGrid(info.rate, info.offset).to_seconds(np.array([0.5, _EXAMPLE_ROWS - 1.5]))
     start, end = (float(f"{value:.12g}") for value in seconds)
-    candidate = {"id": "a", "start": start, "end": end, "label": info.classes[0]}
+    candidate = {"id": "a", "start": start, "end": end, "label": label}
     return _json_or_multipart(RefineRequest, {"candidates": [candidate], "tolerance": DEFAULT_TOLERANCE}, info)
 
 
 def detect_body(info: ModelInfo) -> dict[str, Any]:
     return _json_or_multipart(DetectRequest, {"min_confidence": info.min_confidence}, info)
+
+
+def job_body() -> dict[str, Any]:
+    example = {"items": [{"id": "video1", "features_id": "from POST /features"}]}
+    content = {"application/json": {"schema": _inlined(JobRequest), "example": example}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def features_body() -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """A model behind a listening socket."""
 
-import ipaddress
-import logging
 import socket
 import threading
 from collections.abc import Iterator
@@ -11,26 +9,27 @@ from pathlib import Path
 import uvicorn
 
 from plr.api.app import create_app
+from plr.api.guard import is_loopback
 from plr.core.errors import SetupError
 from plr.engine.refiner import Refiner
 from plr.settings import Settings
-
-log = logging.getLogger(__name__)
 
 
 class Server:
     """Listens from the moment it is made, by which time the model has been loaded and run."""
 
     def __init__(self, model: Path, host: str, port: int, settings: Settings) -> None:
+        if not settings.key and not is_loopback(host):
+            raise SetupError(f"other machines could reach {host!r}; set PLR_API_KEY, or leave --host at 127.0.0.1")
         refiner = Refiner.load(model, settings.device)
         refiner.warm_up()
         self.info = refiner.info
-        self._uvicorn = uvicorn.Server(uvicorn.Config(create_app(refiner, settings), log_level="warning"))
+        app = create_app(refiner, settings)
+        config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="on", timeout_graceful_shutdown=30)
+        self._uvicorn = uvicorn.Server(config)
         self._listener = _listen(host, port)
         address, port = self._listener.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        if not ipaddress.ip_address(address).is_loopback:
-            log.warning("Anyone who can reach %s can use this server: it has no authentication.", self.url)
 
     def run(self) -> None:
         with self._listener:

@@ -1,4 +1,5 @@
 import json
+import logging
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -40,7 +41,9 @@ def demo(
     rough, truth = video.segments or (), read_annotations(out / "annotations.json")[name].segments or ()
     candidates = [{"start": segment.start, "end": segment.end, "label": segment.label} for segment in rough]
     features = out / "features" / f"{name}.npy"
-    server = Server(out / "model", "127.0.0.1", port, Settings.load())
+    # The demo's table is its output; a line for each request would only be in the way.
+    logging.getLogger("plr.api.observe").setLevel(logging.WARNING)
+    server = Server(out / "model", "127.0.0.1", port, Settings.load(store=out / "store", redis_url=None, api_key=None))
     with server.in_background() as running, Client(server.url) as client:
         reply = client.refine(np.load(features), candidates, tolerance=_TOLERANCE)
         refined = [as_segment(segment) for segment in reply.segments]

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -8,6 +7,7 @@ from plr.cli.options import (
     FileOut,
     FitDuration,
     Fps,
+    MinConfidence,
     Model,
     Offset,
     OffsetFrames,
@@ -15,6 +15,7 @@ from plr.cli.options import (
     SkipMissing,
     Stride,
     VideoFacts,
+    Videos,
     Window,
 )
 from plr.core.errors import InputError, NotFoundError
@@ -24,17 +25,13 @@ def detect(
     model: Model,
     features: Features,
     out: FileOut,
-    videos: Annotated[
-        Path | None, Option(metavar="IDS.txt", help="One video id a line. Default: every file in the folder.")
-    ] = None,
+    videos: Videos = None,
     annotations: VideoFacts = None,
     subset: Annotated[
         str | None, Option(metavar="NAME", help="With --annotations: label this subset's videos.")
     ] = None,
     skip_missing: SkipMissing = False,
-    min_confidence: Annotated[
-        float | None, Option(metavar="X", help="Default: the model's. 0 keeps everything, for mAP.")
-    ] = None,
+    min_confidence: MinConfidence = None,
     rate: Rate = None,
     offset: Offset = None,
     stride: Stride = None,

@@ -1,4 +1,4 @@
-"""What `refine` and `detect` share: run over a folder of videos, and write one file."""
+"""What `refine`, `detect` and `jobs` share: run over a folder of videos, and write one file."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -34,6 +34,13 @@ def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segmen
     return Segment(refined.start, refined.end, refined.label, refined.confidence, extra)
 
 
+def check_out(out: Path) -> None:
+    check_format(out)
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; give --out a file name")
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
 def check_not_input(out: Path, source: Path | None, role: str) -> None:
     if source and out.exists() and out.samefile(source):
         raise InputError(f"--out would overwrite the {role} in {source}; give another file")
@@ -55,10 +62,7 @@ def label_videos(
 ) -> None:
     """`facts` holds each video's frame rate and duration, where they are known."""
     # What can fail quickly does so before the first video is run.
-    check_format(out)
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; give --out a file name")
-    out.parent.mkdir(parents=True, exist_ok=True)
+    check_out(out)
     rows = {name: len(open_npy(path, refiner.info.width)) for name, path in paths.items()}
     grids = video_grids(facts, rows, timing)
     for name, grid in grids.items():
@@ -72,6 +76,10 @@ def label_videos(
                 video = label(name, refiner.encode(open_npy(path), rate=grids[name].rate, offset=grids[name].offset))
             videos[name] = replace(video, trained_on=refiner.trained_on(name))
             report("videos", len(videos), len(paths), "")
+    write_videos(out, videos)
+
+
+def write_videos(out: Path, videos: Annotations) -> None:
     write_annotations(out, videos)
     count = sum(len(video.segments or ()) for video in videos.values())
     log.info("Wrote %d segments of %d videos to %s", count, len(videos), out)

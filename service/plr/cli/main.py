@@ -9,10 +9,12 @@ from plr.cli.demo import demo
 from plr.cli.detect import detect
 from plr.cli.evaluate import evaluate
 from plr.cli.export import export
+from plr.cli.jobs import jobs
 from plr.cli.refine import refine
 from plr.cli.serve import serve
 from plr.cli.terminal import Notes, printable
 from plr.cli.train import train
+from plr.cli.worker import worker
 from plr.core.errors import PlrError, missing_extra
 
 _TRAINING_PACKAGES = ("matplotlib", "onnx", "onnxscript", "safetensors", "torch")
@@ -24,8 +26,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, train, export, refine, detect, evaluate, serve):
+for command in (demo, train, export, refine, detect, evaluate, serve, worker):
     app.command()(command)
+app.add_typer(jobs, name="jobs")
 
 
 def main() -> None:

@@ -31,5 +31,13 @@ VideoFacts = Annotated[
     Path | None,
     Option("--annotations", metavar="FILE", help="Gives the videos' frame rates and durations. Labels are not used."),
 ]
+Videos = Annotated[
+    Path | None, Option(metavar="IDS.txt", help="One video id a line. Default: every file in the folder.")
+]
+MinConfidence = Annotated[float | None, Option(metavar="X", help="Default: the model's. 0 keeps everything, for mAP.")]
+Tolerance = Annotated[
+    float | None, Option(metavar="X", help="Expected error of each edge, as a share of the length. Default: 0.1.")
+]
+MaxShift = Annotated[float | None, Option(metavar="S", help="Cap on how far an edge moves, in seconds.")]
 SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out videos that have no feature file.")]
 Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any free port.")]

@@ -2,18 +2,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from plr.cli.options import (
     Features,
     FileOut,
     FitDuration,
     Fps,
+    MaxShift,
     Model,
     Offset,
     OffsetFrames,
     Rate,
     Stride,
+    Tolerance,
     VideoFacts,
     Window,
 )
@@ -24,11 +26,8 @@ def refine(
     model: Model,
     features: Features,
     out: FileOut,
-    tolerance: Annotated[
-        float | None,
-        Option(metavar="X", help="Expected error of each edge, as a share of the length. Default: 0.1."),
-    ] = None,
-    max_shift: Annotated[float | None, Option(metavar="S", help="Cap on how far an edge moves, in seconds.")] = None,
+    tolerance: Tolerance = None,
+    max_shift: MaxShift = None,
     annotations: VideoFacts = None,
     rate: Rate = None,
     offset: Offset = None,

@@ -12,6 +12,7 @@ IntArray = NDArray[np.integer[Any]]
 
 # Coordinates are float32 inside the models, which resolves an eighth of a row at this length.
 MAX_ROWS = 2_000_000
+_ROWS_AT_ONCE = 4096
 
 
 def check_layout(shape: tuple[int, ...], dtype: np.dtype[Any], width: int | None = None) -> None:
@@ -42,7 +43,7 @@ def as_array(features: ArrayLike) -> NDArray[Any]:
         raise InputError("the feature rows differ in length; give every row the same width") from None
 
 
-def as_features(features: ArrayLike, width: int | None = None) -> FloatArray:
+def as_features(features: ArrayLike, width: int | None = None, first_row: int = 0) -> FloatArray:
     """Checked features as a C-ordered float32 array, copied only where they were not that already."""
     array = as_array(features)
     check_layout(array.shape, array.dtype, width)
@@ -52,7 +53,13 @@ def as_features(features: ArrayLike, width: int | None = None) -> FloatArray:
     if not (np.isfinite(array.min()) and np.isfinite(array.max())):
         row, column = divmod(int(np.isfinite(array).argmin()), array.shape[1])
         raise InputError(
-            f"the features hold NaN or infinity, first at row {row}, column {column}; "
+            f"the features hold NaN or infinity, first at row {first_row + row}, column {column}; "
             "replace such values with finite ones in float32's range"
         )
     return array
+
+
+def check_values(array: NDArray[Any]) -> None:
+    """What `as_features` checks, with no copy of more than a few rows."""
+    for first in range(0, len(array), _ROWS_AT_ONCE):
+        as_features(array[first : first + _ROWS_AT_ONCE], first_row=first)

@@ -16,6 +16,14 @@ class NotFoundError(InputError):
     """The caller named something that does not exist."""
 
 
+class ConflictError(InputError):
+    """The request contradicts an earlier one."""
+
+
+class UnavailableError(PlrError):
+    """The server is down or busy, so the same call may work later."""
+
+
 class BundleError(PlrError):
     """A model bundle or a training run is missing, damaged or too new."""
 

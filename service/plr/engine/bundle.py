@@ -24,7 +24,7 @@ def _checksum(fields: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()
 
 
-def refuse_newer(where: Path, fields: object, newest: int) -> None:
+def refuse_newer(where: Path | str, fields: object, newest: int) -> None:
     """Comes before validation, which would call a newer format's fields damage."""
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > newest:
@@ -75,10 +75,14 @@ class Bundle:
                 raise BundleError(f"the bundle is damaged: {path} does not match its hash; {_REPAIR}")
         return cls(manifest, graphs)
 
+    def files(self) -> dict[str, bytes]:
+        """In the order to write them: the manifest is last."""
+        graphs = {self.manifest.file_name(graph): content for graph, content in self.graphs.items()}
+        return graphs | {MANIFEST: as_json(self.manifest)}
+
     def write(self, folder: Path) -> None:
-        for graph, content in self.graphs.items():
-            write_file(folder / self.manifest.file_name(graph), content)
-        write_file(folder / MANIFEST, as_json(self.manifest))
+        for name, content in self.files().items():
+            write_file(folder / name, content)
 
 
 def check_destination(folder: Path) -> None:

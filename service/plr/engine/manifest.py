@@ -10,6 +10,8 @@ from plr.core.grid import TimeGrid
 from plr.schemas import Report
 
 FORMAT_VERSION = 1
+# A longer video goes through the networks in overlapping chunks.
+CHUNK_ROWS = 8192
 
 Graph = Literal["encoder", "detector", "refiner"]
 
@@ -80,6 +82,8 @@ class ModelSpec(_Stored):
     width: PositiveInt
     grid: TimeGrid
     resize_rows: PositiveInt | None
+    # How many rows to either side a row of the latent depends on. None: on its place in the whole video.
+    encoder_reach: PositiveInt | None = None
     decoding: Decoding
     synthesis: Synthesis
     calibration: Calibration

@@ -3,24 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from plr.core.arrays import FloatArray, IntArray, as_features
+from plr.core.arrays import FloatArray, IntArray, as_array, as_features, check_layout, check_values
 from plr.core.errors import InputError, about, some
-from plr.core.grid import TimeGrid, resize, rows_at
+from plr.core.grid import TimeGrid, interpolate, resize, resized_grid, rows_at
 from plr.core.layout import keep_layout
 from plr.core.segments import check_interval, distinct
 from plr.core.weights import awl_weight
 from plr.engine.decode import decode, propose
-from plr.engine.manifest import ModelSpec, Synthesis
+from plr.engine.manifest import CHUNK_ROWS, ModelSpec, Synthesis
 from plr.engine.network import Network, Query, Refined
 from plr.schemas import DEFAULT_TOLERANCE, Candidate, DetectOptions, Interval, RefinedSegment, RefineOptions
 
-# Candidates a call to the network. Few stay in the cache, but each call also reads the whole video once.
-_SMALLEST_BATCH, _LARGEST_BATCH = 256, 2048
+# Candidates a call to the network: few enough to stay in the cache.
+_BATCH = 256
+# In a span's lengths to either side: beyond its furthest move, the votes' jitter and their context.
+_REFINER_REACH = 8
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,28 @@ class Pipeline:
         return self._spec.resize_rows or rows_at(self._spec.grid.rate, rows, grid)
 
     def encode(self, features: ArrayLike, grid: TimeGrid) -> Encoded:
-        array = as_features(features, self._spec.width)
-        resampled, model_grid = resize(array, grid, self.model_rows(len(array), grid))
-        return Encoded(self._network.encode(resampled), model_grid, grid.extent(len(array)), self)
+        array = as_array(features)
+        check_layout(array.shape, array.dtype, self._spec.width)
+        rows = self.model_rows(len(array), grid)
+        if max(rows, len(array)) <= CHUNK_ROWS:
+            latent = self._network.encode(resize(as_features(array), grid, rows)[0])
+        else:
+            latent = self._encode_long(array, rows)
+        model_grid = grid if rows == len(array) else resized_grid(grid, len(array), rows)
+        return Encoded(latent, model_grid, grid.extent(len(array)), self)
+
+    def _encode_long(self, array: NDArray[Any], rows: int) -> FloatArray:
+        """In chunks that overlap by all that a row depends on, so they change no result."""
+        check_values(array)
+        reach, size = (self._spec.encoder_reach, CHUNK_ROWS) if self._spec.encoder_reach else (0, rows)
+        latent: FloatArray = np.empty(0)
+        for first in range(0, rows, size):
+            seen = slice(max(first - reach, 0), first + size + reach)
+            chunk = as_features(array[seen]) if rows == len(array) else interpolate(array, rows, seen)
+            encoded = self._network.encode(chunk)[first - seen.start :][:size]
+            latent = latent if first else np.empty((rows, encoded.shape[1]), encoded.dtype)
+            latent[first : first + size] = encoded
+        return latent
 
     def refine(self, video: Encoded, options: RefineOptions) -> list[RefinedSegment]:
         """One segment for each candidate, in order."""
@@ -125,22 +146,33 @@ class Pipeline:
             support = np.empty((0, len(self._spec.calibration.refined.weights)))
             return Moved(given, given, given, labels, labels, support, np.empty(0))
         inside = given.clip(*video.extent)
-        rows = video.grid.to_rows(inside).astype(np.float32)
-        # Far into a long video, float32 can round a very short span to nothing.
-        rows[:, 1] = np.maximum(rows[:, 1], np.nextafter(rows[:, 0] + 1e-3, np.inf))
-        shared = np.array([tolerance], np.float32), np.array([trust], np.float32), *self._draws
-        size = min(max(len(video.latent) // 50, _SMALLEST_BATCH), _LARGEST_BATCH)
-        batches = [
-            self._network.refine(video.latent, Query(rows[i : i + size], labels[i : i + size], *shared))
-            for i in range(0, len(rows), size)
-        ]
-        refined = Refined(*(np.concatenate(column) for column in zip(*batches, strict=True)))
+        refined = self._run_refiner(video.latent, video.grid.to_rows(inside), labels, tolerance, trust)
         shift, std = (column.astype(np.float64) / video.grid.rate for column in (refined.shift, refined.std))
         spans = (inside + shift).clip(*video.extent)
         # A span pushed off the end of the video has nothing left, so it stays where it was.
         spans = np.where(spans[:, 1:] > spans[:, :1], spans, inside) if tolerance * trust else given
         labels = np.where(labels < 0, refined.predicted, labels)
         return Moved(given, spans, std, labels, refined.predicted, refined.support, refined.mie)
+
+    def _run_refiner(
+        self, latent: FloatArray, spans: FloatArray, labels: IntArray, tolerance: float, trust: float
+    ) -> Refined:
+        """In batches of spans that start in the same chunk, each with only the stretch of latent that it can read."""
+        shared = np.array([tolerance], np.float32), np.array([trust], np.float32), *self._draws
+        chunks = (spans[:, 0] // CHUNK_ROWS).clip(0, (len(latent) - 1) // CHUNK_ROWS).astype(np.int64)
+        order, batches = np.argsort(chunks, kind="stable"), []
+        for group in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1):
+            for own in (group[i : i + _BATCH] for i in range(0, len(group), _BATCH)):
+                reach = _REFINER_REACH * np.diff(spans[own])[:, 0] + 2
+                # Whole chunks, so that a span's rounding hardly ever depends on the others in its batch.
+                low, high = (spans[own, 0] - reach).min(), (spans[own, 1] + reach).max()
+                first, stop = max(int(low // CHUNK_ROWS), 0) * CHUNK_ROWS, (int(high // CHUNK_ROWS) + 1) * CHUNK_ROWS
+                rows = (spans[own] - first).astype(np.float32)
+                # float32 can round a very short span to nothing.
+                rows[:, 1] = np.maximum(rows[:, 1], np.nextafter(rows[:, 0] + 1e-3, np.inf))
+                batches.append(self._network.refine(latent[first:stop], Query(rows, labels[own], *shared)))
+        back = np.argsort(order)
+        return Refined(*(np.concatenate(column)[back] for column in zip(*batches, strict=True)))
 
     def _check(self, candidate: Candidate, number: int, video: Encoded) -> int:
         """The candidate's class index, or -1 if it has no label."""

@@ -24,7 +24,7 @@ class Refiner:
 
     def __init__(self, bundle: Bundle, device: Device) -> None:
         manifest, network = bundle.manifest, OnnxNetwork(bundle, device)
-        self._manifest = manifest
+        self.bundle, self._manifest = bundle, manifest
         self._pipeline = Pipeline(network, manifest)
         self._labelled = frozenset(manifest.training_ids)
         self._trained = VideoIds((*manifest.training_ids, *manifest.unlabelled_ids))

@@ -1,12 +1,14 @@
-"""Feature arrays in NumPy's .npy format, as files and as uploaded bytes."""
+"""Feature arrays in NumPy's .npy format."""
 
+import hashlib
 import io
 import logging
 import math
+import struct
 from collections.abc import Iterable
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -14,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from plr.core.arrays import as_array, check_layout
 from plr.core.errors import InputError, NotFoundError, about, some
+from plr.core.grid import TimeGrid
 from plr.core.names import VideoIds
 
 log = logging.getLogger(__name__)
@@ -49,17 +52,27 @@ def _layout(head: bytes, size: int, width: int | None) -> _Layout:
     return _Layout(dtype, tuple(map(int, shape)), "F" if fortran else "C", stream.tell())
 
 
-def parse_npy(data: bytes | bytearray, width: int | None = None) -> NDArray[Any]:
-    """A view of `data`, with no copy."""
-    dtype, shape, order, offset = _layout(bytes(data[:_HEADER_BYTES]), len(data), width)
-    return np.ndarray(shape, dtype, data, offset, order=order)
+def map_npy(file: IO[bytes], width: int | None = None) -> NDArray[Any]:
+    """Map a file into memory; only the rows that are used get read."""
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    dtype, shape, order, offset = _layout(file.read(_HEADER_BYTES), size, width)
+    return np.memmap(file, dtype, "r", offset, shape, order)
 
 
 def open_npy(path: Path, width: int | None = None) -> NDArray[Any]:
-    """Map a file into memory; only the rows that are used get read."""
     with about(path), path.open("rb") as file:
-        dtype, shape, order, offset = _layout(file.read(_HEADER_BYTES), path.stat().st_size, width)
-        return np.memmap(file, dtype, "r", offset, shape, order)
+        return map_npy(file, width)
+
+
+def features_id_of(file: IO[bytes], grid: TimeGrid) -> str:
+    """The id under which a server keeps this file on this grid. Leaves the file at its start."""
+    digest = hashlib.sha256(struct.pack("<2d", grid.rate, grid.offset))
+    file.seek(0)
+    while part := file.read(2**20):
+        digest.update(part)
+    file.seek(0)
+    return digest.hexdigest()[:32]
 
 
 def to_npy(features: ArrayLike) -> bytes:

@@ -1,0 +1,70 @@
+"""Requests and replies of batch jobs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, JsonValue, model_validator
+
+from plr.core.annotations import TrainedOn
+from plr.core.errors import some
+from plr.schemas import Candidates, DetectOptions, GridFields, Identifier, MoveOptions, RefinedSegment
+
+MAX_ITEMS = 100_000
+
+JobState = Literal["queued", "running", "done", "cancelled"]
+
+
+class JobOptions(MoveOptions, DetectOptions, GridFields):
+    """Given for a job, they hold for each item that does not give its own."""
+
+
+class JobItem(JobOptions):
+    id: Identifier = Field(description="Names the video in the results. Unique in a job.")
+    features_id: str = Field(max_length=100)
+    candidates: Candidates | None = Field(None, description="Without them, the video is labelled from scratch.")
+    notes: JsonValue = Field(None, description="Returned as given.")
+
+
+class JobRequest(JobOptions):
+    items: Annotated[list[JobItem], Field(min_length=1, max_length=MAX_ITEMS, fail_fast=True)]
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if twice := [name for name, count in Counter(str(item.id) for item in self.items).items() if count > 1]:
+            raise ValueError(f"several items have the id {some(twice)}; give each its own")
+        return self
+
+    def settled_items(self) -> Iterator[JobItem]:
+        shared = self.model_dump(exclude_unset=True, exclude={"items"})
+        for item in self.items:
+            yield item.model_copy(update={k: v for k, v in shared.items() if k not in item.model_fields_set})
+
+
+class JobStatus(BaseModel):
+    id: str
+    state: JobState
+    model: str = Field(description="The model that labels every video of the job.")
+    created: datetime
+    total: int
+    succeeded: int
+    failed: int
+
+
+class JobList(BaseModel):
+    jobs: list[JobStatus]
+
+
+class JobResult(BaseModel):
+    """Has `model` and `segments`, or `error`."""
+
+    id: Identifier
+    model: str | None = None
+    segments: list[RefinedSegment] | None = None
+    error: str | None = None
+    trained_on: TrainedOn | None = Field(default=None, description="Set if the model trained on a video with this id.")
+    notes: JsonValue = None
+
+    def as_line(self) -> bytes:
+        return self.model_dump_json(exclude={name for name, value in self if value is None}).encode()

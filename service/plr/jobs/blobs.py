@@ -1,0 +1,108 @@
+"""Whole files in a folder or an S3 bucket. A reader sees all of a file or none of it."""
+
+import errno
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple
+
+from obstore.exceptions import AlreadyExistsError, BaseError
+from obstore.store import LocalStore, S3Store
+
+from plr.core.errors import SetupError
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int
+    written: datetime
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except AlreadyExistsError:
+        raise FileExistsError from None
+    except BaseError as error:
+        cause = str(error).partition("\n")[0]
+        code = int(match[1]) if (match := re.search(r"\(os error (\d+)\)", cause)) else errno.EIO
+        raise OSError(code, os.strerror(code), cause) from None
+
+
+class Blobs:
+    """Every failure is an `OSError`. A folder is made by the first write."""
+
+    def __init__(self, location: str) -> None:
+        self._location = location
+        self._folder = None if location.startswith("s3://") else Path(location).expanduser().absolute()
+        if self._folder and "://" in location:
+            raise SetupError("PLR_STORE is neither a folder nor s3://bucket/prefix; give one of those")
+
+    @cached_property
+    def _store(self) -> LocalStore | S3Store:
+        if self._folder:
+            self._folder.stat()
+            return LocalStore(self._folder)
+        # The default retries for three minutes, while a caller waits for an answer.
+        return S3Store.from_url(self._location, retry_config={"max_retries": 4, "retry_timeout": timedelta(seconds=20)})
+
+    def write(self, key: str, content: bytes | IO[bytes], *, once: bool = False, durable: bool = True) -> bool:
+        """With `once`, the first writer wins, and the others get False."""
+        if self._folder and "_store" not in vars(self):
+            self._folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with _as_os_errors():
+                self._store.put(key, content, mode="create" if once else "overwrite")
+        except FileExistsError:
+            return False
+        if self._folder and durable:
+            with suppress(FileNotFoundError), (self._folder / key).open("rb+") as written:
+                os.fsync(written.fileno())
+        return True
+
+    def read(self, key: str) -> bytes:
+        with _as_os_errors():
+            return bytes(self._store.get(key).bytes())
+
+    @contextmanager
+    def open(self, key: str) -> Iterator[IO[bytes]]:
+        """A real file, which can be mapped into memory."""
+        with (self._folder / key).open("rb") if self._folder else TemporaryFile() as file, _as_os_errors():
+            if not self._folder:
+                file.writelines(self._store.get(key).stream())
+            yield file
+
+    def exists(self, key: str) -> bool:
+        with suppress(FileNotFoundError), _as_os_errors():
+            return bool(self._store.head(key))
+        return False
+
+    def files(self, folder: str) -> list[Entry]:
+        """All that lie under a folder, named relative to it."""
+        with suppress(FileNotFoundError), _as_os_errors():
+            found = self._store.list(folder, chunk_size=1000).collect()
+            return [Entry(item["path"][len(folder) + 1 :], item["size"], item["last_modified"]) for item in found]
+        return []
+
+    def folders(self, folder: str) -> list[str]:
+        with suppress(FileNotFoundError), _as_os_errors():
+            return [path[len(folder) + 1 :] for path in self._store.list_with_delimiter(folder)["common_prefixes"]]
+        return []
+
+    def delete(self, keys: Sequence[str]) -> None:
+        # A folder stops at the first key that is absent; a bucket takes a thousand at once.
+        for batch in ([key] for key in keys) if self._folder else [keys]:
+            with suppress(FileNotFoundError), _as_os_errors():
+                self._store.delete(batch)
+
+    def delete_folder(self, folder: str) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder / folder, ignore_errors=True)
+        self.delete([f"{folder}/{entry.name}" for entry in self.files(folder)])

@@ -1,0 +1,53 @@
+"""Takes videos from the queue, and keeps the queue filled from the ledger."""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
+
+from plr.jobs.ledger import BLOCK, Ledger
+from plr.jobs.queue import Queue
+from plr.jobs.runner import Runner
+from plr.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+async def work(runner: Runner, queue: Queue, settings: Settings, stop: asyncio.Event) -> None:
+    """Returns once `stop` is set and the video in hand is finished."""
+    # Inference stays off the event loop, which has to go on renewing the lease.
+    with ThreadPoolExecutor(1) as thread:
+
+        async def handle(name: str, index: int) -> None:
+            job = await asyncio.get_running_loop().run_in_executor(thread, runner.run, name, index)
+            # The queue holds two blocks of a job at most, so jobs take turns and its size is bounded.
+            if job and index % BLOCK == 0 and await asyncio.to_thread(runner.ledger.is_open, job):
+                await queue.add(name, job.indices(index // BLOCK + 1))
+
+        async with asyncio.TaskGroup() as group:
+            tasks = group.create_task(queue.consume(handle)), group.create_task(_sweep(runner.ledger, queue, settings))
+            await stop.wait()
+            await asyncio.to_thread(runner.stop)
+            for task in tasks:
+                task.cancel()
+
+
+async def _sweep(ledger: Ledger, queue: Queue, settings: Settings) -> None:
+    def waiting() -> dict[str, list[int]]:
+        if settings.keep_days:
+            ledger.expire(timedelta(days=settings.keep_days))
+        found = {}
+        for job in ledger.open_jobs():
+            # It may be deleted at any moment.
+            with suppress(FileNotFoundError):
+                found[job.id] = ledger.next_items(job)
+        return found
+
+    while True:
+        try:
+            for name, indices in (await asyncio.to_thread(waiting)).items():
+                await queue.add(name, indices)
+        except Exception as error:
+            log.error("Could not look for unfinished videos: %s", error)
+        await asyncio.sleep(1.5 * settings.lease_seconds)

@@ -1,0 +1,32 @@
+"""plr, with faults that a video's number of rows sets off. Each detection is noted in the file $CALLS."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+from plr.cli.main import main
+from plr.engine.refiner import Refiner
+
+# A gated video runs until the file $CALLS.open exists.
+KILLS, RAISES, GATED = 13, 14, 15
+detect = Refiner.detect
+
+
+def faulty(self, video, **options):
+    rows, calls = len(video.latent), Path(os.environ["CALLS"])
+    if options:  # not the warm-up
+        with calls.open("a") as file:
+            print(os.getpid(), rows, file=file)
+    if rows == KILLS:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if rows == RAISES:
+        raise MemoryError
+    while rows == GATED and not calls.with_suffix(".open").exists():
+        time.sleep(0.02)
+    return detect(self, video, **options)
+
+
+if __name__ == "__main__":
+    Refiner.detect = faulty
+    main()

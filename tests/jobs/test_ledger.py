@@ -1,0 +1,85 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from plr.core.errors import BundleError
+from plr.job_schemas import JobRequest, JobResult
+from plr.jobs.blobs import Blobs
+from plr.jobs.ledger import Ledger
+
+
+def new_job(folder, count):
+    ledger = Ledger(Blobs(str(folder)))
+    request = JobRequest(items=[{"id": index, "features_id": "f"} for index in range(count)])
+    return ledger, ledger.submit(request, "model", None)
+
+
+def outcome(index, text):
+    """A failure, unless `text` is empty."""
+    return JobResult(id=index, error=text) if text else JobResult(id=index, segments=[], notes="é" * index)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.integers(0, 9), st.text("a\né", max_size=3)), max_size=30))
+def test_the_first_outcome_of_each_item_is_the_one_counted_and_returned(tmp_path_factory, writes):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("plr.jobs.ledger.BLOCK", 3)
+        (ledger, job), first = new_job(tmp_path_factory.mktemp("store"), 10), {}
+
+        for index, text in writes:
+            assert ledger.publish(job, index, outcome(index, text)) == (index not in first)
+            first.setdefault(index, text)
+            status = ledger.status(job)
+            assert (status.succeeded + status.failed, status.failed) == (len(first), sum(map(bool, first.values())))
+
+        lines = b"".join(ledger.results(job)).splitlines()
+        assert list(map(JobResult.model_validate_json, lines)) == [outcome(*pair) for pair in sorted(first.items())]
+        left, offered = [index for index in range(10) if index not in first], ledger.next_items(job)
+        assert offered == left[: len(offered)]
+        assert bool(offered) == bool(left)
+
+
+def test_of_racing_writers_one_wins_and_three_get_an_attempt(tmp_path):
+    ledger, job = new_job(tmp_path, 1)
+
+    with ThreadPoolExecutor(8) as pool:
+        attempts = list(pool.map(lambda _: ledger.begin_attempt(job, 0), range(8)))
+        won = list(pool.map(lambda n: ledger.publish(job, 0, outcome(0, str(n))), range(8)))
+
+    assert (sum(map(bool, attempts)), sum(won)) == (3, 1)
+    assert json.loads(b"".join(ledger.results(job)))["error"] == str(won.index(True))
+
+
+def test_an_outcome_that_a_power_cut_emptied_is_run_again(tmp_path):
+    ledger, job = new_job(tmp_path, 1)
+    ledger.publish(job, 0, outcome(0, ""))
+    next(tmp_path.glob("work/*/outcomes/0/0")).write_bytes(b"")
+
+    assert ledger.next_items(job) == [0]
+    assert ledger.is_wanted(job, 0)
+
+
+def test_only_jobs_that_ended_long_enough_ago_expire(tmp_path):
+    (ledger, ended), (_, unfinished) = new_job(tmp_path, 1), new_job(tmp_path, 1)
+    ledger.end(ended)
+
+    ledger.expire(timedelta(days=1))
+    assert len(ledger.newest(9, 0)) == 2
+    ledger.expire(timedelta(seconds=-1))
+
+    assert [status.id for status in ledger.newest(9, 0)] == [unfinished.id]
+    assert not list(tmp_path.rglob(f"{ended.id}*"))
+
+
+def test_a_job_of_a_newer_format_is_refused_and_holds_up_no_other(tmp_path):
+    (ledger, newer), (_, other) = new_job(tmp_path, 1), new_job(tmp_path, 1)
+    (tmp_path / "jobs" / newer.id).write_text('{"format_version": 2}')
+
+    with pytest.raises(BundleError, match="upgrade plr"):
+        ledger.job(newer.id)
+    assert list(ledger.open_jobs()) == [other]
+    assert [status.id for status in ledger.newest(9, 0)] == [other.id]
