@@ -7,9 +7,12 @@ from pathlib import Path
 
 from plr.cli.main import main
 from plr.engine.refiner import Refiner
+from plr.jobs import ledger
 
 # A gated video runs until the file $CALLS.open exists.
 KILLS, RAISES, GATED = 13, 14, 15
+# So that a few dozen videos are more than the queue is given at once.
+BLOCK = 8
 detect = Refiner.detect
 
 
@@ -28,5 +31,5 @@ def faulty(self, video, **options):
 
 
 if __name__ == "__main__":
-    Refiner.detect = faulty
+    Refiner.detect, ledger.BLOCK = faulty, BLOCK
     main()

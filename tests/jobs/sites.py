@@ -60,9 +60,9 @@ class Site(ExitStack):
     def open_gate(self):
         (self.folder / "calls.open").touch()
 
-    def submit(self, lengths):
+    def submit(self, lengths, **fields):
         stored = {rows: self.client.upload(features(rows)) for rows in set(lengths)}
-        items = [{"id": index, "features_id": stored[rows]} for index, rows in enumerate(lengths)]
+        items = [{"id": index, "features_id": stored[rows], **fields} for index, rows in enumerate(lengths)]
         return self.client.submit(items, min_confidence=0.01).id
 
     def finish(self, job):

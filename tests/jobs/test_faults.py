@@ -5,17 +5,13 @@ import sys
 
 import httpx
 import pytest
-from faulty import GATED, KILLS, RAISES
+from faulty import BLOCK, GATED, KILLS, RAISES
 from sites import features
 
 import plr
 from helpers import free_port, listening, program, until
 from plr.engine.bundle import Bundle
 from plr.engine.manifest import ModelSpec
-from plr.jobs.ledger import BLOCK
-
-# More than the queue is given at once.
-MANY = 2 * BLOCK + 20
 
 
 def all_as_detected(results, lengths, refiner):
@@ -26,7 +22,7 @@ def all_as_detected(results, lengths, refiner):
 def test_two_workers_race_while_one_of_them_redis_and_the_api_are_killed(site, refiner):
     redis, api = site.redis(), site.api()
     workers = {worker.pid: worker for worker in (site.worker(), site.worker())}
-    lengths = [4] * 30 + [GATED] + [4, 5] * (MANY // 2)
+    lengths = [4] * 10 + [GATED] + [4, 5] * 2 * BLOCK
     job = site.submit(lengths)
 
     # The video in hand goes to the other worker.
@@ -121,19 +117,19 @@ def test_a_full_disk_is_an_error_that_leaves_no_partial_file_and_loses_no_video(
     import resource
 
     api = site.api()
-    job = site.submit([GATED, 400])
+    job = site.submit([GATED, 400], notes="long " * 999)
     before = set(site.folder.glob("store/features/*"))
 
     def largest_file(size):
         resource.prlimit(api.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
-    largest_file(2500)
+    largest_file(4000)
     site.open_gate()
     with pytest.raises(plr.PlrError, match="storage failed"):
         site.client.upload(features(900))
     with pytest.raises(plr.PlrError, match="storage failed"):
         site.client.submit([{"id": "x" * 9000, "features_id": "none"}])
-    until(lambda: len(site.calls(400)) > 3)
+    until(lambda: len(site.calls(GATED)) > 3)
     largest_file(resource.RLIM_INFINITY)
 
     assert all_as_detected(site.finish(job), [GATED, 400], refiner)
