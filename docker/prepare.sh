@@ -6,10 +6,13 @@ if [ ! -s /secrets/api-key ]; then
     (umask 077 && python -c "import secrets; print(secrets.token_urlsafe(24))" >/secrets/api-key)
 fi
 
+# Stops here if the folder cannot be read, which must not pass for an empty one.
+contents=$(ls /data)
+
 if [ -f /data/manifest.json ]; then
     echo "Using the bundle in the data folder."
     cp /data/*.onnx /data/manifest.json /model/
-elif [ -n "$(ls -A /data)" ]; then
+elif [ -n "$contents" ]; then
     # The options are several words, and none is a file pattern.
     set -f
     # shellcheck disable=SC2086

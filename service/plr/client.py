@@ -32,7 +32,7 @@ from plr.settings import Settings
 
 _ERRORS: dict[int, type[PlrError]] = {
     **dict.fromkeys((401, 403), PlrError),
-    **dict.fromkeys((408, 429, 502, 503, 504), UnavailableError),
+    **dict.fromkeys((408, 429, 502, 503, 504, 507), UnavailableError),
     404: NotFoundError,
     409: ConflictError,
 }

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from urllib.parse import unquote, urlsplit
@@ -38,7 +39,8 @@ class _JsonLines(logging.Formatter):
 
 def log_as_json(settings: Settings) -> None:
     """Takes over the log of every library too, as any of them may quote a URL or a header."""
-    password = urlsplit(settings.redis_url.get_secret_value()).password or "" if settings.redis_url else ""
+    url = urlsplit(settings.redis_url.get_secret_value() if settings.redis_url else "")
+    password = url.password or "".join(re.findall("password=([^&]*)", url.query))
     amazon = (os.environ.get(name) for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines([text for text in (settings.key, password, unquote(password), *amazon) if text]))

@@ -10,7 +10,7 @@ from plr.engine.refiner import Refiner
 from plr.jobs import ledger
 
 # A gated video runs until the file $CALLS.open exists.
-KILLS, RAISES, GATED = 13, 14, 15
+KILLS, RAISES, GATED, BREAKS = 13, 14, 15, 16
 # So that a few dozen videos are more than the queue is given at once.
 BLOCK = 8
 detect = Refiner.detect
@@ -23,7 +23,9 @@ def faulty(self, video, **options):
             print(os.getpid(), rows, file=file)
     if rows == KILLS:
         os.kill(os.getpid(), signal.SIGKILL)
-    if rows == RAISES:
+    if rows == BREAKS:
+        Refiner.encode = None
+    if rows in (RAISES, BREAKS):
         raise MemoryError
     while rows == GATED and not calls.with_suffix(".open").exists():
         time.sleep(0.02)

@@ -5,7 +5,7 @@ import sys
 
 import httpx
 import pytest
-from faulty import BLOCK, GATED, KILLS, RAISES
+from faulty import BLOCK, BREAKS, GATED, KILLS, RAISES
 from sites import features
 
 import plr
@@ -64,12 +64,18 @@ def test_a_video_that_kills_its_worker_fails_after_three_tries_and_the_rest_fini
     assert len(site.calls(KILLS)) == len(site.calls(RAISES)) == 3
 
 
-def test_a_graceful_stop_finishes_the_video_in_hand_and_costs_no_attempt(site):
-    site.redis()
+def test_neither_a_broken_worker_nor_a_graceful_stop_costs_an_attempt(site):
+    redis = site.redis()
     site.api()
+    broke = site.submit([BREAKS, 5, 5])
+    assert site.worker().wait(90) == 1
+    assert site.client.cancel(broke).failed == 0
+    (site.folder / "calls").write_text("")
     job, worker = site.submit([GATED, 4, 4, 4]), site.worker()
     until(site.calls)
 
+    # Not even a frozen Redis holds the worker up.
+    redis.send_signal(signal.SIGSTOP)
     worker.terminate()
     until(lambda: not any(site.folder.glob("store/work/*/attempts/*")))
     site.open_gate()

@@ -7,9 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plr.core.errors import BundleError
+from plr.engine.bundle import Bundle, _checksum
+from plr.engine.manifest import Manifest
 from plr.job_schemas import JobRequest, JobResult
 from plr.jobs.blobs import Blobs
 from plr.jobs.ledger import Ledger
+from plr.jobs.models import keep_model, kept_model
 
 
 def new_job(folder, count):
@@ -83,3 +86,37 @@ def test_a_job_of_a_newer_format_is_refused_and_holds_up_no_other(tmp_path):
         ledger.job(newer.id)
     assert list(ledger.open_jobs()) == [other]
     assert [status.id for status in ledger.newest(9, 0)] == [other.id]
+
+
+def test_a_late_result_of_a_deleted_job_cannot_reach_the_next_with_its_key(tmp_path):
+    ledger = Ledger(Blobs(str(tmp_path)))
+    old = ledger.submit(JobRequest(items=[{"id": "old", "features_id": "f"}]), "model", "key")
+    ledger.delete(old.key)
+    new = ledger.submit(JobRequest(items=[{"id": "new", "features_id": "f"}]), "model", "key")
+
+    assert not ledger.publish(old, 0, outcome(0, ""))
+    ledger.end(old)
+    ledger.expire(timedelta(seconds=-1))
+
+    assert new.id == old.id
+    assert ledger.status(ledger.job(new.id)).state == "queued"
+    assert list(ledger.open_jobs()) == [new]
+
+
+def test_a_file_browsers_own_files_are_ignored(tmp_path):
+    ledger, job = new_job(tmp_path, 2)
+    ledger.publish(job, 0, outcome(0, ""))
+    for folder in [path for path in tmp_path.rglob("*") if path.is_dir()]:
+        (folder / ".DS_Store").write_text("x")
+
+    assert [status.succeeded for status in ledger.newest(9, 0)] == [1]
+    assert [ledger.next_items(job) for job in ledger.open_jobs()] == [[1]]
+
+
+def test_a_kept_model_reads_back_though_its_manifest_lacks_an_optional_field(refiner, tmp_path):
+    fields = refiner.bundle.manifest.model_dump(mode="json", exclude={"encoder_reach"})
+    older = Bundle(Manifest.model_validate(fields | {"checksum": _checksum(fields)}), refiner.bundle.graphs)
+
+    keep_model(Blobs(str(tmp_path)), older)
+
+    assert kept_model(Blobs(str(tmp_path)), older.manifest.checksum) == older

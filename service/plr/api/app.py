@@ -48,13 +48,14 @@ _WORKERS = 4
 
 def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
     blobs = Blobs(settings.store)
+    runner = Runner(blobs, refiner, settings.device)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Queue]]:
         stop = asyncio.Event()
         async with Queue.open(settings) as queue, asyncio.TaskGroup() as group:
             if not settings.redis_url:
-                group.create_task(work(Runner(blobs, refiner, settings.device), queue, settings, stop))
+                group.create_task(work(runner, queue, settings, stop))
             yield {"queue": queue}
             stop.set()
 
@@ -139,7 +140,9 @@ def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
 
     @app.get("/ready")
     async def ready(request: Request) -> dict[str, str]:
-        """Redis answers, if there is one. The port opens only once the model has been loaded and run."""
+        """The model works, and Redis answers if there is one."""
+        if runner.broken:
+            raise HTTPException(503, "the model has stopped working; restart the server", {"Retry-After": "5"})
         if not await request.state.queue.reachable():
             raise HTTPException(503, "Redis does not answer; jobs are kept, and run when it does", {"Retry-After": "5"})
         return {"status": "ready", "model": refiner.info.model}

@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from plr.core.errors import BundleError, ConflictError, InputError, NotFoundError
+from plr.core.errors import ConflictError, InputError, NotFoundError, TooNewError
 from plr.schemas import describe
 
 log = logging.getLogger(__name__)
@@ -18,8 +18,8 @@ def add_error_handlers(app: FastAPI) -> None:
     async def bad_input(_: Request, error: InputError) -> JSONResponse:
         return JSONResponse({"detail": str(error)}, {NotFoundError: 404, ConflictError: 409}.get(type(error), 422))
 
-    @app.exception_handler(BundleError)
-    async def too_new(_: Request, error: BundleError) -> JSONResponse:
+    @app.exception_handler(TooNewError)
+    async def too_new(_: Request, error: TooNewError) -> JSONResponse:
         return JSONResponse({"detail": str(error)}, 409)
 
     @app.exception_handler(RequestValidationError)

@@ -64,4 +64,4 @@ def add_job_routes(app: FastAPI, blobs: Blobs, bundle: Bundle, settings: Setting
     @app.delete("/jobs/{job_id}", status_code=204)
     def delete_job(job_id: str) -> None:
         """Cancel it and remove its results. Its features stay."""
-        ledger.delete(ledger.job(job_id).id)
+        ledger.delete(ledger.job(job_id).key)

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import PydanticSerializationError
+
 from plr.cli.labelling import as_segment, write_videos
 from plr.cli.terminal import print_table, progress_bar
 from plr.client import Client
@@ -35,7 +37,7 @@ def uploaded_items(
     for name, path in paths.items():
         try:
             rows[name] = len(open_npy(path, width))
-        except InputError as error:
+        except (InputError, OSError) as error:
             refused[name] = str(error)
     with progress_bar() as show:
         for done, (name, grid) in enumerate(video_grids(facts, rows, timing).items() if rows else (), 1):
@@ -65,7 +67,12 @@ def _item(name: str, video: Video | None) -> JobItem:
         else:
             fields["notes"] = {"carried": []}
     with about(f"video {name!r}"):
-        return parse(JobItem, fields)
+        item = parse(JobItem, fields)
+        try:
+            item.model_dump_json()
+        except PydanticSerializationError:
+            raise InputError("its name or fields are not valid Unicode; rename the file, or save as UTF-8") from None
+    return item
 
 
 def _notes(result: JobResult) -> dict[str, Any]:

@@ -15,7 +15,10 @@ def worker(
 ) -> None:
     """Run the videos of batch jobs, from PLR_REDIS_URL and PLR_STORE."""
     import asyncio
+    import os
     import signal
+    import threading
+    import time
 
     from prometheus_client import start_http_server
 
@@ -33,16 +36,34 @@ def worker(
     log_as_json(settings)
     refiner = Refiner.load(model, settings.device)
     refiner.warm_up()
-    runner = Runner(Blobs(settings.store), refiner, settings.device)
+    blobs = Blobs(settings.store)
+    runner = Runner(blobs, refiner, settings.device)
     if metrics_port:
         start_http_server(metrics_port, metrics_host)
 
+    def leave() -> None:
+        """A Redis that has frozen would hold up the queue's own goodbye for ever."""
+        with runner.busy:
+            pass
+        time.sleep(settings.lease_seconds / 2)
+        with runner.busy:
+            os._exit(0)
+
     async def run() -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        def asked_to_stop(number: int, _: object) -> None:
+            # A second signal ends the process at once.
+            signal.signal(number, signal.SIG_DFL)
+            loop.call_soon_threadsafe(stop.set)
+            threading.Thread(target=leave, daemon=True).start()
+
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+            signal.signal(number, asked_to_stop)
         async with Queue.open(settings) as queue:
-            print(f"Working with model {refiner.info.model} on {refiner.info.device}", flush=True)
+            print(f"Working with model {refiner.info.model} on {refiner.info.device}, for {blobs}", flush=True)
             await work(runner, queue, settings, stop)
 
     asyncio.run(run())
+    if runner.broken:
+        raise SetupError("the model has stopped working; start the worker again")

@@ -28,6 +28,10 @@ class BundleError(PlrError):
     """A model bundle or a training run is missing, damaged or too new."""
 
 
+class TooNewError(BundleError):
+    """A newer plr wrote it, and can read it."""
+
+
 class SetupError(PlrError):
     """This installation or machine cannot do what was asked."""
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from plr.core.errors import BundleError, InputError
+from plr.core.errors import BundleError, InputError, TooNewError
 from plr.core.files import write_file
 from plr.engine.manifest import FORMAT_VERSION, Graph, Manifest, ModelSpec
-from plr.schemas import as_json, parse
+from plr.schemas import parse
 
 MANIFEST = "manifest.json"
 _REPAIR = "copy the bundle again, or make a new one with plr export"
@@ -28,7 +28,7 @@ def refuse_newer(where: Path | str, fields: object, newest: int) -> None:
     """Comes before validation, which would call a newer format's fields damage."""
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > newest:
-        raise BundleError(
+        raise TooNewError(
             f"{where} has format version {version}, newer than the {newest} that this plr reads; upgrade plr"
         )
 
@@ -78,7 +78,8 @@ class Bundle:
     def files(self) -> dict[str, bytes]:
         """In the order to write them: the manifest is last."""
         graphs = {self.manifest.file_name(graph): content for graph, content in self.graphs.items()}
-        return graphs | {MANIFEST: as_json(self.manifest)}
+        # The checksum is of the fields that were stored, so a newer schema's defaults must not join them.
+        return graphs | {MANIFEST: f"{self.manifest.model_dump_json(indent=2, exclude_unset=True)}\n".encode()}
 
     def write(self, folder: Path) -> None:
         for name, content in self.files().items():

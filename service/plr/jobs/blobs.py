@@ -45,6 +45,9 @@ class Blobs:
         if self._folder and "://" in location:
             raise SetupError("PLR_STORE is neither a folder nor s3://bucket/prefix; give one of those")
 
+    def __str__(self) -> str:
+        return str(self._folder or self._location)
+
     @cached_property
     def _store(self) -> LocalStore | S3Store:
         if self._folder:
@@ -85,10 +88,11 @@ class Blobs:
         return False
 
     def files(self, folder: str) -> list[Entry]:
-        """All that lie under a folder, named relative to it."""
+        """All that lie under a folder, named relative to it. Hidden ones are other programs'."""
         with suppress(FileNotFoundError), _as_os_errors():
             found = self._store.list(folder, chunk_size=1000).collect()
-            return [Entry(item["path"][len(folder) + 1 :], item["size"], item["last_modified"]) for item in found]
+            entries = (Entry(item["path"][len(folder) + 1 :], item["size"], item["last_modified"]) for item in found)
+            return [entry for entry in entries if "/." not in f"/{entry.name}"]
         return []
 
     def folders(self, folder: str) -> list[str]:

@@ -1,11 +1,13 @@
 """What each job asks for and how far it has come, as files that are written once.
 
-jobs/JOB                          the header; written last, it makes the job exist
-open/JOB, ended/JOB               there is work to do; it is done or was cancelled
-work/JOB/items/DIGEST/BLOCK       the items, a JSON line each
-work/JOB/attempts/INDEX.N         written before each attempt, so a crash counts
-work/JOB/outcomes/BLOCK/INDEX     a result line; the first writer wins
-work/JOB/tallies/BLOCK.FAILED     every item of the block has an outcome, so status need not list them
+jobs/ID                         the header; written last, it makes the job exist
+open/KEY, ended/KEY             there is work to do; it is done or was cancelled
+work/KEY/items/BLOCK            the items, a JSON line each
+work/KEY/attempts/INDEX.N       written before each attempt, so a crash counts
+work/KEY/outcomes/BLOCK/INDEX   a result line; the first writer wins
+work/KEY/tallies/BLOCK.FAILED   every item of the block has an outcome, so status need not list them
+
+An idempotency key can bring an id back after a deletion. KEY is new each time, so no late write reaches the new job.
 """
 
 import hashlib
@@ -20,7 +22,7 @@ from functools import lru_cache
 
 from pydantic import BaseModel
 
-from plr.core.errors import BundleError, ConflictError, NotFoundError, some
+from plr.core.errors import ConflictError, NotFoundError, TooNewError, some
 from plr.engine.bundle import refuse_newer
 from plr.job_schemas import JobItem, JobRequest, JobResult, JobState, JobStatus
 from plr.jobs.blobs import Blobs
@@ -36,6 +38,8 @@ _ABANDONED = timedelta(days=1)
 class Job(BaseModel, frozen=True):
     format_version: int
     id: str
+    # The id, a dot and a random part.
+    key: str
     # The bundle's checksum.
     model: str
     total: int
@@ -61,9 +65,16 @@ class Ledger:
         digest = hashlib.sha256(b"\n".join(lines)).hexdigest()[:32]
         name = secrets.token_hex(16) if key is None else hashlib.sha256(key.encode()).hexdigest()[:32]
         if not self._blobs.exists(f"jobs/{name}"):
-            now = datetime.now(UTC)
-            job = Job(format_version=FORMAT_VERSION, id=name, model=model, total=len(lines), created=now, digest=digest)
-            self._blobs.write(f"open/{name}", b"")
+            job = Job(
+                format_version=FORMAT_VERSION,
+                id=name,
+                key=f"{name}.{secrets.token_hex(4)}",
+                model=model,
+                total=len(lines),
+                created=datetime.now(UTC),
+                digest=digest,
+            )
+            self._blobs.write(f"open/{job.key}", b"")
             for block in job.blocks:
                 self._blobs.write(_items(job, block), b"\n".join(lines[block * BLOCK : (block + 1) * BLOCK]))
             self._blobs.write(f"jobs/{name}", as_json(job), once=True)
@@ -81,16 +92,16 @@ class Ledger:
     def newest(self, limit: int, skip: int) -> list[JobStatus]:
         statuses = []
         for entry in sorted(self._blobs.files("jobs"), key=lambda e: (e.written, e.name))[::-1][skip : skip + limit]:
-            with suppress(NotFoundError, BundleError):
+            with suppress(TooNewError, ValueError):
                 statuses.append(self.status(self.job(entry.name)))
         return statuses
 
     def status(self, job: Job) -> JobStatus:
         # Read first: a job that ends while it is being counted must not pass for a cancelled one.
-        ended = self._blobs.exists(f"ended/{job.id}")
+        ended = self._blobs.exists(f"ended/{job.key}")
         sealed = self._sealed(job)
         finished, failed = sum(len(job.indices(block)) for block in sealed), sum(sealed.values())
-        for block in {int(name) for name in self._blobs.folders(f"work/{job.id}/outcomes")} - sealed.keys():
+        for block in {int(name) for name in self._blobs.folders(f"work/{job.key}/outcomes")} - sealed.keys():
             outcomes = self._outcomes(job, block)
             finished, failed = finished + len(outcomes), failed + sum(outcomes.values())
         state: JobState = "running" if finished or self._blobs.exists(_attempt(job, 0, 0)) else "queued"
@@ -107,7 +118,7 @@ class Ledger:
     def results(self, job: Job) -> Iterator[bytes]:
         """The lines that there are so far, in the items' order."""
         with ThreadPoolExecutor(8) as pool:
-            for block in sorted(map(int, self._blobs.folders(f"work/{job.id}/outcomes"))):
+            for block in sorted(map(int, self._blobs.folders(f"work/{job.key}/outcomes"))):
                 keys = [_outcome(job, index) for index in sorted(self._outcomes(job, block))]
                 for first in range(0, len(keys), 16):
                     yield b"".join(
@@ -116,16 +127,19 @@ class Ledger:
 
     def end(self, job: Job) -> None:
         """No further item is run. Unless all have been, that cancels the job."""
-        self._blobs.write(f"ended/{job.id}", b"", once=True)
-        self._blobs.delete([f"open/{job.id}"])
+        self._blobs.write(f"ended/{job.key}", b"", once=True)
+        self._blobs.delete([f"open/{job.key}"])
 
-    def delete(self, name: str) -> None:
+    def delete(self, key: str) -> None:
+        # A full disk must not stand in the way of freeing it.
+        with suppress(OSError):
+            self._blobs.write(f"ended/{key}", b"", once=True)
+        self._blobs.delete([f"open/{key}"])
+        self._blobs.delete_folder(f"work/{key}")
         # The header goes after the work, so a deletion that was cut off can be asked for again.
-        self._blobs.write(f"ended/{name}", b"", once=True)
-        self._blobs.delete([f"open/{name}"])
-        self._blobs.delete_folder(f"work/{name}")
-        for folder in ("jobs", "ended"):
-            self._blobs.delete([f"{folder}/{name}"])
+        if job := self._with_key(key):
+            self._blobs.delete([f"jobs/{job.id}"])
+        self._blobs.delete([f"ended/{key}"])
 
     def expire(self, age: timedelta) -> None:
         for entry in self._blobs.files("ended"):
@@ -133,21 +147,25 @@ class Ledger:
                 self.delete(entry.name)
 
     def open_jobs(self) -> Iterator[Job]:
-        """The oldest first."""
+        """The oldest first. One that this plr cannot read is left alone."""
         for entry in sorted(self._blobs.files("open"), key=lambda entry: entry.written):
             try:
-                job = self.job(entry.name)
-            except BundleError:
-                # It is for a newer worker.
+                job = self._with_key(entry.name)
+            except (TooNewError, ValueError):
                 continue
-            except NotFoundError:
+            if job is None:
                 if datetime.now(UTC) - entry.written > _ABANDONED:
                     self.delete(entry.name)
-                continue
-            if self._blobs.exists(f"ended/{job.id}"):
+            elif self._blobs.exists(f"ended/{job.key}"):
                 self.end(job)
             else:
                 yield job
+
+    def _with_key(self, key: str) -> Job | None:
+        with suppress(NotFoundError):
+            if (job := self.job(key.partition(".")[0])).key == key:
+                return job
+        return None
 
     def next_items(self, job: Job) -> list[int]:
         """The items without an outcome in the first two blocks that have any. With none left, the job ends."""
@@ -163,7 +181,7 @@ class Ledger:
         return [index for left in waiting for index in left]
 
     def is_open(self, job: Job) -> bool:
-        return self._blobs.exists(f"open/{job.id}")
+        return self._blobs.exists(f"open/{job.key}")
 
     def is_wanted(self, job: Job, index: int) -> bool:
         return self.is_open(job) and not self._blobs.exists(_outcome(job, index))
@@ -188,12 +206,12 @@ class Ledger:
 
     def _sealed(self, job: Job) -> dict[int, int]:
         """The number of failures in each finished block."""
-        names = (entry.name.split(".") for entry in self._blobs.files(f"work/{job.id}/tallies"))
+        names = (entry.name.split(".") for entry in self._blobs.files(f"work/{job.key}/tallies"))
         return {int(block): int(failed) for block, failed in names}
 
     def _outcomes(self, job: Job, block: int) -> dict[int, bool]:
         """Whether each item that has an outcome failed. A block that is found complete gets its tally."""
-        entries = self._blobs.files(f"work/{job.id}/outcomes/{block}")
+        entries = self._blobs.files(f"work/{job.key}/outcomes/{block}")
         # A power cut can leave a file without its content; that item runs again.
         if empty := [_outcome(job, int(entry.name)) for entry in entries if not entry.size]:
             self._blobs.delete(empty)
@@ -201,17 +219,17 @@ class Ledger:
         if len(outcomes) == len(job.indices(block)):
             # Only a short cut, and results must stay readable on a full disk.
             with suppress(OSError):
-                self._blobs.write(f"work/{job.id}/tallies/{block}.{sum(outcomes.values())}", b"", durable=False)
+                self._blobs.write(f"work/{job.key}/tallies/{block}.{sum(outcomes.values())}", b"", durable=False)
         return outcomes
 
 
 def _items(job: Job, block: int) -> str:
-    return f"work/{job.id}/items/{job.digest}/{block}"
+    return f"work/{job.key}/items/{block}"
 
 
 def _attempt(job: Job, index: int, number: int) -> str:
-    return f"work/{job.id}/attempts/{index}.{number}"
+    return f"work/{job.key}/attempts/{index}.{number}"
 
 
 def _outcome(job: Job, index: int) -> str:
-    return f"work/{job.id}/outcomes/{index // BLOCK}/{index}"
+    return f"work/{job.key}/outcomes/{index // BLOCK}/{index}"

@@ -1,11 +1,13 @@
 """One video of a job, from its attempt mark to its outcome."""
 
+import errno
 import logging
+import threading
 from functools import lru_cache
 
 from prometheus_client import Counter, Histogram
 
-from plr.core.errors import BundleError, InputError, NotFoundError
+from plr.core.errors import BundleError, InputError, NotFoundError, SetupError, TooNewError
 from plr.engine.refiner import Refiner
 from plr.job_schemas import JobItem, JobResult
 from plr.jobs.blobs import Blobs
@@ -26,24 +28,35 @@ class Runner:
     def __init__(self, blobs: Blobs, refiner: Refiner, device: Device) -> None:
         self.ledger, self._blobs, self._own = Ledger(blobs), blobs, refiner
         self._other = lru_cache(maxsize=2)(lambda checksum: Refiner(kept_model(blobs, checksum), device))
+        self._warn_once = lru_cache(maxsize=64)(log.warning)
         self._mark: str | None = None
         self._stopping = False
+        # Held while a video is in hand.
+        self.busy = threading.Lock()
+        # Set once the model fails on any input, as after a fault of the GPU.
+        self.broken = False
 
     def run(self, name: str, index: int) -> Job | None:
-        """-> the job, unless it is gone or too new. A failure of the store leaves the video for the next sweep."""
-        try:
-            job = self.ledger.job(name)
-            if not self._stopping and self.ledger.is_wanted(job, index):
-                self._settle(job, index)
-        except (NotFoundError, BundleError):
-            return None
-        except OSError as error:
-            log.error("The store failed (%s); the video will be tried again.", error, extra={"job": name})
+        """-> the job, if all went well. Otherwise the video is left for the next sweep, at no cost to it."""
+        with self.busy:
+            try:
+                job = self.ledger.job(name)
+                if not self._stopping and self.ledger.is_wanted(job, index):
+                    self._settle(job, index)
+                self._mark = None
+                return job
+            except NotFoundError:
+                self._warn_once(f"Job {name} is not in {self._blobs}: it was deleted, or PLR_STORE is not the API's.")
+            except TooNewError as error:
+                self._warn_once(f"Job {name} is left for another worker: {error}")
+            except OSError as error:
+                log.error("The store failed (%s); the video will be tried again.", error, extra={"job": name})
+            except SetupError as error:
+                log.error("This process runs no more videos: %s", error)
+                self.broken = self._stopping = True
             self._forgive()
-            return None
-        finally:
             self._mark = None
-        return job
+            return None
 
     def stop(self) -> None:
         """Begin no other video. The one in hand may finish, and is not to blame if this process is killed first."""
@@ -64,18 +77,28 @@ class Runner:
             try:
                 with _SECONDS.time():
                     result = self._label(job, item)
-            except OSError:
+            except TooNewError:
                 raise
             except (InputError, BundleError) as error:
                 result = JobResult(id=item.id, notes=item.notes, error=str(error))
             except Exception as error:
+                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
                 log.exception("An attempt failed.", extra={"job": job.id, "video": item.id})
                 cause = f"{type(error).__name__}; see the worker's log"
+                self._check_model()
         result = result or JobResult(id=item.id, notes=item.notes, error=f"gave up after {ATTEMPTS} attempts: {cause}")
         if self.ledger.publish(job, index, result):
             _VIDEOS.labels("failed" if result.error else "succeeded").inc()
             if result.error:
                 log.warning("A video failed: %s", result.error, extra={"job": job.id, "video": item.id})
+
+    def _check_model(self) -> None:
+        """A process that fails on everything would otherwise fail a whole job, faster than others could run it."""
+        try:
+            self._own.warm_up()
+        except Exception as error:
+            raise SetupError(f"the model has stopped working ({type(error).__name__}); restart it") from error
 
     def _label(self, job: Job, item: JobItem) -> JobResult:
         refiner = self._own if job.model == self._own.bundle.manifest.checksum else self._other(job.model)

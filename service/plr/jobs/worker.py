@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from datetime import timedelta
 
 from plr.jobs.ledger import BLOCK, Ledger
@@ -15,12 +14,14 @@ log = logging.getLogger(__name__)
 
 
 async def work(runner: Runner, queue: Queue, settings: Settings, stop: asyncio.Event) -> None:
-    """Returns once `stop` is set and the video in hand is finished."""
+    """Returns once `stop` is set, or the model breaks, and the video in hand is finished."""
     # Inference stays off the event loop, which has to go on renewing the lease.
     with ThreadPoolExecutor(1) as thread:
 
         async def handle(name: str, index: int) -> None:
             job = await asyncio.get_running_loop().run_in_executor(thread, runner.run, name, index)
+            if runner.broken:
+                stop.set()
             # The queue holds two blocks of a job at most, so jobs take turns and its size is bounded.
             if job and index % BLOCK == 0 and await asyncio.to_thread(runner.ledger.is_open, job):
                 await queue.add(name, job.indices(index // BLOCK + 1))
@@ -39,9 +40,10 @@ async def _sweep(ledger: Ledger, queue: Queue, settings: Settings) -> None:
             ledger.expire(timedelta(days=settings.keep_days))
         found = {}
         for job in ledger.open_jobs():
-            # It may be deleted at any moment.
-            with suppress(FileNotFoundError):
+            try:
                 found[job.id] = ledger.next_items(job)
+            except (OSError, ValueError) as error:
+                log.error("Could not read a job's progress: %s", error, extra={"job": job.id})
         return found
 
     while True:
