@@ -19,7 +19,6 @@ from plr.engine.pipeline import Pipeline
 from plr.formats.features import FeatureFolder
 from plr.formats.files import read_annotations
 from plr_train.data.dataset import load_dataset
-from plr_train.data.folds import segment_count
 from plr_train.export import load_parts
 from plr_train.models.model import Model, TorchNetwork
 from plr_train.options import Options
@@ -201,10 +200,19 @@ def test_scrambling_hidden_labels_and_other_subsets_does_not_change_the_model(cl
     assert [a.trained_on(name) for name in ("train_00", "train_04", "train_05")] == ["labelled", "unlabelled", None]
 
 
-def test_plenty_of_pseudo_labels_calibrate_every_fold_with_one_detector(dataset, whole_run):
-    assert whole_run.load("student")["pseudo.weights"].count_nonzero() > 3 * segment_count(dataset.videos)
-    assert whole_run.record.options.calibration_folds == 1
-    assert whole_run.result().report.confidence.videos == 2
+@pytest.mark.parametrize(("videos", "stand_in"), [(2, ["0-first", "0-student"]), (4, ["0-1-2-3-student"])])
+def test_calibration_uses_the_final_teacher_only_if_several_videos_show_each_class(
+    demo, truth, tmp_path, videos, stand_in
+):
+    given, others = dict(list(truth.items())[:videos]), dict.fromkeys(list(truth)[-4:], Video(None))
+    dataset, stages = load_dataset(given, FeatureFolder(demo.features), unlabelled=others), {}
+
+    train_run(
+        dataset, Options(**SHORT | {"steps": 2, "rounds": 1}), tmp_path, "cpu", lambda s, *_: stages.update({s: 0})
+    )
+
+    found = [stage.removeprefix("detector-without-fold-") for stage in stages if "without" in stage]
+    assert [name.replace("1-", "0-") if videos == 2 else name for name in found] == stand_in
 
 
 def test_a_loss_that_is_not_finite_names_its_video(dataset, tmp_path):

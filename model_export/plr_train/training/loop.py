@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from plr_train.training.history import write_history
 from plr_train.training.run import FORMAT_VERSION, Record, Run
 from plr_train.training.schedule import Schedule
 from plr_train.training.spec import model_spec
-from plr_train.training.stand_ins import left_out, stand_in
+from plr_train.training.stand_ins import left_out, train_stand_in
 from plr_train.training.teacher import Teacher
 from plr_train.training.trainer import Trainer, part_of
 
@@ -79,12 +80,19 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
     learner = _train_detector(run, "detector", logged["detector"], progress, logged)
     edges = None if options.refiner == "paper" else _train_edges(run, learner, dataset, folds, progress)
 
+    def member(index: int) -> EdgeModel | None:
+        """The edge model as it would be without this fold."""
+        if edges is None:
+            return None
+        alone = edges.member(index)
+        fit_classes(alone, learner.encoder, [*folds[:index], *folds[index + 1 :]], options)
+        return alone
+
     def held_out(learner: Learner, index: int, videos: Sequence[LabelledVideo]) -> list[HeldOut]:
-        member = None
-        if edges is not None:
-            member = edges.member(index)
-            fit_classes(member, learner.encoder, [*folds[:index], *folds[index + 1 :]], options)
-        return hold_out(Model(learner, member), spec, videos)
+        return hold_out(Model(learner, member(index)), spec, videos)
+
+    def train_without(group: list[int], part: str, trainer: Trainer) -> Learner:
+        return _train_detector(run, f"detector-without-fold-{'-'.join(map(str, group))}-{part}", trainer, progress)
 
     # The paper's form is measured but always trusted, or it would not be the paper's.
     for_edges: list[HeldOut] = []
@@ -109,8 +117,8 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
     for group in left_out(fair, logged[run.record.last_stage]):
         if sum(len(item.labels) for item in for_confidence) < _ENOUGH_SEGMENTS:
             others = [video for index, fold in enumerate(folds) if index not in group for video in fold]
-            stage = f"detector-without-fold-{'-'.join(map(str, group))}"
-            other = _train_detector(run, stage, stand_in(others, replace(teacher, fixed=learner), where), progress)
+            final = replace(teacher, fixed=learner)
+            other = train_stand_in(others, final, member(group[0]), where, partial(train_without, group))
             for_confidence += [item for index in group for item in held_out(other, index, fair[index])]
 
     progress("calibration", 0, 1, "")
