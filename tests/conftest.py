@@ -80,6 +80,8 @@ def cli(monkeypatch, capsys):
         out, err = capsys.readouterr()
         return SimpleNamespace(error=stop.value.code or None, out=out, notes=err)
 
+    # plr serve takes over the root logger, with a stream that closes with this test.
+    monkeypatch.setattr(logging.getLogger(), "handlers", list(logging.getLogger().handlers))
     yield run
     for package in ("plr", "plr_train"):
         logging.getLogger(package).handlers = []

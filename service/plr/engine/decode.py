@@ -18,7 +18,7 @@ _ALWAYS_KEEP = 0.1
 
 def propose(network: Network, latent: FloatArray, decoding: Decoding) -> tuple[FloatArray, FloatArray]:
     """Run the detector over a video of any length -> spans [P, 2] and scores [P, C], before NMS"""
-    if (windowing := decoding.windowing) is None or len(latent) <= windowing.rows:
+    if (windowing := decoding.windowing) is None:
         return network.propose(latent)
     all_spans, all_scores = [], []
     for first in range(0, len(latent), windowing.rows):
