@@ -72,16 +72,19 @@ def test_neither_a_broken_worker_nor_a_graceful_stop_costs_an_attempt(site):
     assert site.client.cancel(broke).failed == 0
     (site.folder / "calls").write_text("")
     job, worker = site.submit([GATED, 4, 4, 4]), site.worker()
-    until(site.calls)
+    until(lambda: site.calls(GATED))
+    # Two videos are fetched at once, so the second may have run first.
+    begun, (mark,) = site.calls(), site.folder.glob(f"store/work/{job}.*/attempts/0.0")
 
     # Not even a frozen Redis holds the worker up.
     redis.send_signal(signal.SIGSTOP)
     worker.terminate()
-    until(lambda: not any(site.folder.glob("store/work/*/attempts/*")))
+    until(lambda: not mark.exists())
     site.open_gate()
 
     assert worker.wait(90) == 0
-    assert site.client.status(job).succeeded == len(site.calls()) == 1
+    assert site.calls() == begun
+    assert site.client.status(job).succeeded == len(begun)
 
 
 def test_cancelling_keeps_the_results_so_far_and_runs_no_more(site):
