@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plr.core.segments import soft_nms, tiou, vote
+from plr.core.segments import distinct, soft_nms, tiou, vote
 from plr.core.weights import awl_weight
 
 
@@ -26,7 +26,7 @@ def test_soft_nms_decays_overlaps_of_the_same_group_only():
     assert scores == pytest.approx([0.9, 0.7, 0.8 * math.exp(-(1 / 9) / 0.5)])
 
 
-@given(st.integers(0, 10_000), st.integers(0, 40), st.integers(1, 50))
+@given(st.integers(0, 10_000), st.integers(0, 120), st.integers(1, 130))
 def test_soft_nms_equals_the_definition(seed, count, limit):
     rng = np.random.default_rng(seed)
     spans = np.sort(rng.uniform(-10, 50, (count, 2)))
@@ -43,6 +43,19 @@ def test_soft_nms_equals_the_definition(seed, count, limit):
 
     assert kept.tolist() == [index for index, _ in expected]
     assert decayed == pytest.approx([score for _, score in expected])
+
+
+@given(st.integers(0, 10_000), st.integers(0, 120))
+def test_plain_nms_equals_the_definition_and_the_earlier_of_equals_wins(seed, count):
+    rng = np.random.default_rng(seed)
+    starts = np.sort(rng.uniform(0, 50, count))
+    spans, scores = np.column_stack([starts, starts + rng.uniform(1, 9, count)]), rng.integers(1, 4, count) / 4
+    expected = []
+    for index in np.argsort(-scores, kind="stable"):
+        if all(tiou(spans[index], spans[other]) <= 0.5 for other in expected):
+            expected.append(index)
+
+    assert distinct(spans, scores, np.zeros(count, int)).tolist() == expected
 
 
 def test_the_limit_never_drops_a_good_detection():

@@ -10,6 +10,7 @@ from plr.core.errors import InputError
 # A segment is right if it has a true segment's class and at least this tIoU with it.
 RIGHT_TIOU = 0.5
 _SLACK_SECONDS = 30.0
+_FEWEST_TRIED = 48
 
 _Labels = IntArray | Sequence[str | None]
 
@@ -39,25 +40,37 @@ def soft_nms(
     """
     if len(spans) == 0:
         return np.empty(0, np.int64), np.empty(0)
-    # With the groups laid end to end and sorted by start, all that a pick overlaps lies in one slice.
+    # With the groups laid end to end and sorted by start, all that a span overlaps lies in one slice.
     apart = spans.astype(np.float64) + (groups * (float(np.ptp(spans)) + 1))[:, None]
-    order = np.argsort(apart[:, 0], kind="stable")
-    apart, live = np.asfortranarray(apart[order]), scores[order].astype(np.float64)
-    starts, furthest_end = apart[:, 0], np.maximum.accumulate(apart[:, 1])
+    left = np.argsort(apart[:, 0], kind="stable")
+    apart, live = apart[left], scores[left].astype(np.float64)
+    picks, decayed, floor, tried = np.empty(0, np.int64), np.empty(0), min_score, limit
+    # Scores only fall, so a span that no better one affects has its final score. All such are picked at once.
+    while (alive := np.flatnonzero(live >= floor)).size:
+        left, apart, live = left[alive], apart.take(alive, axis=0), live[alive]
+        tried = min(max(tried, _FEWEST_TRIED), len(live))
+        best = np.flatnonzero(live >= np.partition(live, -tried)[-tried])
+        best = np.sort(best[np.argsort(-live[best], kind="stable")[:tried]])
+        one, other, overlap = _overlaps(apart[best], apart[best])
+        ahead = (live[best[one]] > live[best[other]]) | ((live[best[one]] == live[best[other]]) & (one < other))
+        chosen = np.delete(best, other[ahead & (overlap > (0 if sigma < np.inf else drop_above))])
+        picks, decayed = np.concatenate([picks, left[chosen]]), np.concatenate([decayed, live[chosen]])
+        _, near, overlap = _overlaps(apart[chosen], apart)
+        np.multiply.at(live, near, np.exp(overlap**2 / -sigma) * (overlap <= drop_above))
+        live[chosen], tried = -1.0, 5 * len(chosen)
+        if len(picks) >= limit:
+            floor = max(floor, min(np.partition(decayed, -limit)[-limit], always_keep))
+    order = np.lexsort([picks, -decayed])[: max(limit, np.count_nonzero(decayed >= always_keep))]
+    return picks[order], decayed[order]
 
-    picks: list[int] = []
-    decayed: list[float] = []
-    while True:
-        best = int(live.argmax())
-        score = float(live[best])
-        if score < min_score or (len(picks) >= limit and score < always_keep):
-            return order[picks], np.array(decayed)
-        picks.append(best)
-        decayed.append(score)
-        near = slice(furthest_end.searchsorted(starts[best]), starts.searchsorted(apart[best, 1]))
-        overlap = tiou(apart[near], apart[best])
-        live[near] *= np.exp(overlap**2 / -sigma) * (overlap <= drop_above)
-        live[best] = -1.0
+
+def _overlaps(spans: FloatArray, ordered: FloatArray) -> tuple[IntArray, IntArray, FloatArray]:
+    """Index pairs that include all that overlap, and their tIoU. `ordered` is sorted by start."""
+    firsts = np.maximum.accumulate(ordered[:, 1]).searchsorted(spans[:, 0])
+    counts = np.maximum(ordered[:, 0].searchsorted(spans[:, 1]) - firsts, 0)
+    own = np.arange(len(spans)).repeat(counts)
+    others = np.arange(len(own)) + (firsts - counts.cumsum() + counts).repeat(counts)
+    return own, others, tiou(spans.take(own, axis=0), ordered.take(others, axis=0))
 
 
 def distinct(spans: FloatArray, scores: FloatArray, groups: IntArray, most_tiou: float = RIGHT_TIOU) -> IntArray:
