@@ -12,7 +12,7 @@ demo: install
 	$(BIN)/plr demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # Builds the wheel and installs it as the images do, so it needs the package index.
 test-deploy: install

@@ -13,10 +13,25 @@ import plr
 from helpers import needs, serving, started
 from plr.cli.main import main
 from plr.formats.files import read_annotations
+from plr_train.data.synthetic import write_synthetic
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process takes all the tests that need the demo, so that it is trained once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("demo" if "demo" in item.fixturenames else item.path.stem))
+
+
+@pytest.fixture(scope="session")
+def synthetic(tmp_path_factory):
+    """The demo's data, without the wait for its model."""
+    write_synthetic(folder := tmp_path_factory.mktemp("synthetic"), 0.15)
+    return SimpleNamespace(folder=folder, features=folder / "features")
 
 
 @pytest.fixture(scope="session")
@@ -47,12 +62,12 @@ def refiner(demo):
 
 
 @pytest.fixture(scope="session")
-def video(demo):
+def video(synthetic):
     """A video that the demo's model has not seen, with its true and rough segments."""
-    rough = read_annotations(demo.folder / "rough.json")["test_01"].segments
+    rough = read_annotations(synthetic.folder / "rough.json")["test_01"].segments
     return SimpleNamespace(
-        features=np.load(demo.features / "test_01.npy"),
-        truth=read_annotations(demo.folder / "annotations.json")["test_01"].segments,
+        features=np.load(synthetic.features / "test_01.npy"),
+        truth=read_annotations(synthetic.folder / "annotations.json")["test_01"].segments,
         candidates=[{"start": s.start, "end": s.end, "label": s.label} for s in rough],
     )
 

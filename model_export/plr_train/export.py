@@ -5,11 +5,14 @@ from pathlib import Path
 
 from plr.core.errors import BundleError
 from plr.engine.bundle import Bundle, staging
+from plr.engine.manifest import ModelSpec
 from plr.engine.onnx_network import OnnxNetwork
+from plr.settings import Compute
 from plr_train.graphs import export_graphs
 from plr_train.models.edges import EdgeModel
 from plr_train.models.model import Learner, Model, TorchNetwork
-from plr_train.parity import check_parity
+from plr_train.parity import check_parity, check_rounding
+from plr_train.precision import other_precisions
 from plr_train.training.run import Run
 from plr_train.training.trainer import part_of
 
@@ -31,13 +34,20 @@ def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
     return learner, edges
 
 
+def bundle_of(model: Model, spec: ModelSpec) -> Bundle:
+    return Bundle.of(spec, export_graphs(model, spec, *other_precisions(model.detector.options)))
+
+
 def export_run(run: Run, out: Path) -> None:
     spec = run.result()
     learner, edges = load_parts(run)
     model = Model(learner, edges)
+    moments = learner.encoder.mean.numpy(), learner.encoder.std.numpy()
     with staging(out) as stage:
-        Bundle.of(spec, export_graphs(model, spec)).write(stage)
-        exported = OnnxNetwork(Bundle.read(stage), "cpu")
-        moments = learner.encoder.mean.numpy(), learner.encoder.std.numpy()
+        bundle_of(model, spec).write(stage)
+        bundle = Bundle.read(stage)
+        exported = OnnxNetwork(bundle, Compute(precision="float32"))
         difference = check_parity(TorchNetwork(model), exported, spec, *moments)
+        for precision in other_precisions(run.record.options):
+            check_rounding(exported, OnnxNetwork(bundle, Compute(precision=precision)), spec, *moments)
     log.info("Wrote the model to %s; its ONNX graphs match torch to %.0e.", out, difference)

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from plr.engine.manifest import Graph, ModelSpec
-from plr.engine.network import Query, Refined
-from plr.engine.pipeline import fixed_draws
+from plr.engine.manifest import ModelSpec, Part, graph_name
+from plr.engine.network import Proposed, Query, Refined, fixed_draws
+from plr.settings import Precision
 from plr_train.models.model import Model
+from plr_train.precision import with_int8, with_short_floats
 from plr_train.winograd import with_winograd
 
 _OPSET = 20
@@ -18,18 +19,27 @@ _OPSET = 20
 _VIDEOS, _ROWS, _CANDIDATES = 2, 71, 7
 
 
-def export_graphs(model: Model, spec: ModelSpec) -> dict[Graph, bytes]:
+def export_graphs(model: Model, spec: ModelSpec, *others: Precision) -> dict[str, bytes]:
+    """In float32. The encoder and the detector also come in the `others`."""
     features, mask = torch.zeros(_VIDEOS, _ROWS, spec.width), torch.ones(_VIDEOS, _ROWS, 1)
     latent = torch.zeros(_VIDEOS, _ROWS, model.encoder(features[:, :1], mask[:, :1]).shape[2])
     spans = torch.tensor([0.0, 9.0]).repeat(_VIDEOS, _CANDIDATES, 1)
     labels = torch.zeros(_VIDEOS, _CANDIDATES, dtype=torch.int64)
     query = spans, labels, torch.ones(1), torch.ones(1), *map(torch.from_numpy, fixed_draws(spec.synthesis))
     asked = dict(zip(Query._fields, query, strict=True))
-    return {
-        "encoder": _export(model.encoder, {"rows": features, "mask": mask}, ["latent"]),
-        "detector": _export(model.detector, {"rows": latent, "mask": mask}, ["spans", "scores"]),
-        "refiner": _export(model.refiner, {"rows": latent, "mask": mask, **asked}, Refined._fields),
+    graphs = {"refiner": _export(model.refiner, {"rows": latent, "mask": mask, **asked}, Refined._fields)}
+    wide: dict[Part, tuple[nn.Module, Tensor, Sequence[str]]] = {
+        "encoder": (model.encoder, features, ["latent"]),
+        "detector": (model.detector, latent, Proposed._fields),
     }
+    for part, (module, rows, outputs) in wide.items():
+        inputs = {"rows": rows, "mask": mask}
+        graphs[part] = _export(with_winograd(module), inputs, outputs)
+        if "int8" in others:
+            graphs[graph_name(part, "int8")] = with_int8(graphs[part])
+        if "float16" in others:
+            graphs[graph_name(part, "float16")] = _export(with_short_floats(module, torch.float16), inputs, outputs)
+    return graphs
 
 
 def _export(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> bytes:
@@ -39,7 +49,7 @@ def _export(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]
     # It can freeze a length without a word, which is what the parity check is there to catch.
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            with_winograd(module).eval(),
+            module.eval(),
             tuple(inputs.values()),
             graph,  # type: ignore[arg-type]
             input_names=list(inputs),

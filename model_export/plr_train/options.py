@@ -62,6 +62,11 @@ class FirstStage(BaseModel):
     channel_dropout: Share = 0.2
     feature_noise: float = Field(0.1, ge=0)
 
+    # Of the detector's products in training. Weights, coordinates and losses stay in float32.
+    precision: Literal["float32", "bfloat16"] = "float32"
+    # torch.compile at a few padded lengths, with CUDA graphs on a GPU.
+    compile: bool = False
+
 
 class Options(FirstStage):
     """The defaults are the `plr` method."""

@@ -7,12 +7,12 @@ import numpy as np
 from plr.core.arrays import FloatArray
 from plr.core.errors import SetupError
 from plr.engine.manifest import ModelSpec
-from plr.engine.network import Network, Query
-from plr.engine.pipeline import fixed_draws
+from plr.engine.network import Network, Query, fixed_draws
 
 LENGTHS = (1, 31, 33, 577, 2305)
 # As a share of an output's largest value. Rounding stays far below this, and a wrong graph far above.
 TOLERANCE = 2e-3
+ROUNDING_TOLERANCE = 0.25
 
 
 def check_parity(
@@ -54,6 +54,18 @@ def check_parity(
                 raise _mismatch(rows, f"a difference of {difference:.1e}")
             worst = max(worst, difference)
     return worst
+
+
+def check_rounding(exact: Network, rounded: Network, spec: ModelSpec, mean: FloatArray, std: FloatArray) -> float:
+    """The same for graphs in fewer bits, which only have to be near -> the largest relative error of an output"""
+    rows = LENGTHS[3]
+    features = (mean + std * np.random.default_rng(0).standard_normal((rows, spec.width))).astype(np.float32)
+    latent = exact.encode(features)
+    pairs = [(latent, rounded.encode(features)), *zip(exact.propose(latent), rounded.propose(latent), strict=True)]
+    worst = np.max([np.linalg.norm(b - a) / np.maximum(np.linalg.norm(a), 1) for a, b in pairs])
+    if not worst <= ROUNDING_TOLERANCE:
+        raise _mismatch(rows, f"an error of {worst:.1e} in fewer bits")
+    return float(worst)
 
 
 def _mismatch(rows: int, what: str) -> SetupError:

@@ -1,19 +1,18 @@
-"""A faster form of the wide convolutions, for inference: Winograd's F(4, 3) (Lavin and Gray 2016).
+"""A faster form of the wide convolutions, for the CPU: Winograd's F(4, 3) (Lavin and Gray 2016).
 
 Four output rows cost six matrix products in place of twelve.
 """
 
-import copy
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr_train.models.layers import TimeConv
+from plr_train.models.layers import M, TimeConv, is_wide, swapped
 
-# Below this width the transforms cost more than the products that they save.
-_WIDE = 256
 _POINTS = (0.0, 1.0, -1.0, 2.0, -0.5)
+_TILE = len(_POINTS) - 1
 
 
 def _evaluation(terms: int) -> Tensor:
@@ -23,35 +22,33 @@ def _evaluation(terms: int) -> Tensor:
 
 
 class _WinogradConv(nn.Module):
+    """Has a `TimeConv`'s own weights under the same name, so it can train. ONNX Runtime transforms them once."""
+
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        kernel = conv.weight.detach()[:, :, 0].double()
-        self.weights = nn.ParameterList(
-            w.float().contiguous() for w in torch.einsum("pk,oik->pio", _evaluation(3), kernel)
-        )
-        self.spread = nn.Buffer(torch.linalg.inv(_evaluation(6)).T.float().contiguous())
-        self.gather = nn.Buffer(_evaluation(4).T.float().contiguous())
+        self.conv = conv
+        matrices = _evaluation(3), torch.linalg.inv(_evaluation(_TILE + 2)).T, _evaluation(_TILE).T
+        self.widen, self.spread, self.gather = (nn.Buffer(m.float().contiguous(), persistent=False) for m in matrices)
 
     def forward(self, x: Tensor) -> Tensor:
-        videos, rows, _ = x.shape
-        index = torch.arange(6)[:, None] + torch.arange(0, rows, 4)
-        tiles = F.pad(x, (0, 0, 1, 4)).index_select(1, index.flatten()).view(videos, 6, -1)
+        (videos, rows, _), inputs, outputs = x.shape, self.conv.in_channels, self.conv.out_channels
+        weights = (self.widen @ self.conv.weight.view(-1, 3).T).view(-1, outputs, inputs).unbind()
+        index = torch.arange(_TILE + 2)[:, None] + torch.arange(0, rows, _TILE)
+        tiles = F.pad(x, (0, 0, 1, _TILE)).index_select(1, index.flatten()).view(videos, _TILE + 2, -1)
         parts = (self.spread @ tiles).split(1, dim=1)
-        products = [part.view(videos, -1, len(w)) @ w for part, w in zip(parts, self.weights, strict=True)]
+        products = [part.view(videos, -1, inputs) @ w.T for part, w in zip(parts, weights, strict=True)]
         out = self.gather @ torch.stack(products, dim=2)
-        return out.view(videos, -1, self.weights[0].shape[1])[:, :rows]
+        return out.view(videos, -1, outputs)[:, :rows]
 
 
-def with_winograd(module: nn.Module) -> nn.Module:
+def with_winograd(module: M) -> M:
     """A copy of `module` that gives the same results, to rounding."""
-    module = copy.deepcopy(module)
-    for parent in list(module.modules()):
-        for name, child in list(parent.named_children()):
-            if isinstance(child, TimeConv) and _is_plain_and_wide(child.conv):
-                parent.add_module(name, _WinogradConv(child.conv))
-    return module
+    return swapped(module, lambda layer: _WinogradConv(layer.conv) if _suits(layer) else None)
 
 
-def _is_plain_and_wide(conv: nn.Conv2d) -> bool:
+def _suits(layer: nn.Module) -> TypeGuard[TimeConv]:
+    if not isinstance(layer, TimeConv):
+        return False
+    conv = layer.conv
     plain = conv.groups == 1 and conv.bias is None and conv.stride == conv.dilation == (1, 1)
-    return plain and min(conv.in_channels, conv.out_channels) >= _WIDE
+    return plain and is_wide(conv.weight.shape)

@@ -159,6 +159,13 @@ class ConfidenceReport(BaseModel):
     detection_f1: float = Field(description="F1 of the detections at the best threshold.")
 
 
+class Int8Report(BaseModel):
+    segments: int
+    map_loss: float = Field(description="Average mAP in float32 less that in int8, in points.")
+    tiou_loss: float = Field(description="The same for the mean tIoU of refined segments.")
+    passed: bool = Field(description="Whether int8 is the default on a CPU.")
+
+
 class Report(BaseModel):
     """What training measured on labelled videos, with networks that had not trained on them."""
 
@@ -167,6 +174,7 @@ class Report(BaseModel):
     moves_edges: bool = Field(description="False if the evidence proved worthless, so refining moves nothing.")
     edges: list[EdgeReport]
     confidence: ConfidenceReport | None = Field(description="Null if there was nothing to calibrate it on.")
+    int8: Int8Report | None = Field(default=None, description="Null for a narrow model, or with nothing held out.")
 
 
 class ModelInfo(BaseModel):
@@ -180,6 +188,7 @@ class ModelInfo(BaseModel):
     offset: float
     min_confidence: float
     device: str
+    precision: str
     report: Report | None
 
 
@@ -215,6 +224,6 @@ def parse(schema: type[M], data: Any) -> M:
         raise InputError(describe(error.errors(include_url=False, include_input=False))) from None
 
 
-def as_json(model: BaseModel) -> bytes:
+def as_json(model: BaseModel, *, exclude_unset: bool = False) -> bytes:
     """As it is kept in a file, for `parse` to read back."""
-    return f"{model.model_dump_json(indent=2)}\n".encode()
+    return f"{model.model_dump_json(indent=2, exclude_unset=exclude_unset)}\n".encode()

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -11,6 +12,17 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from plr.core.errors import SetupError
 
 Device = Literal["auto", "cpu", "cuda"]
+Precision = Literal["float32", "float16", "int8"]
+
+
+@dataclass(frozen=True)
+class Compute:
+    """How a model is to be run."""
+
+    device: Device = "cpu"
+    precision: Literal["auto"] | Precision = "auto"
+    threads: int | None = None
+    cuda_graphs: bool = False
 
 
 _SECRETS = ("api_key", "redis_url")
@@ -33,6 +45,9 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="PLR_", env_ignore_empty=True)
 
     device: Annotated[Device, BeforeValidator(str.lower)] = "auto"
+    precision: Annotated[Literal["auto", Precision], BeforeValidator(str.lower)] = "auto"
+    threads: int | None = Field(None, ge=1, le=1024)
+    cuda_graphs: bool = False
     store: Annotated[str, BeforeValidator(str)] = "plr-store"
     redis_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
     api_key: Annotated[SecretStr, AfterValidator(_usable_key)] | None = None
@@ -46,6 +61,10 @@ class Settings(BaseSettings):
     @property
     def key(self) -> str:
         return self.api_key.get_secret_value() if self.api_key else ""
+
+    @property
+    def compute(self) -> Compute:
+        return Compute(self.device, self.precision, self.threads, self.cuda_graphs)
 
     @classmethod
     def load(cls, **given: Any) -> "Settings":

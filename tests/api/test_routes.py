@@ -158,8 +158,26 @@ def test_a_hundred_thousand_rows_refine_like_a_short_video(http, refiner, video)
     assert [s["end"] - len(lead) / 4 for s in segments] == pytest.approx([s.end for s in expected], abs=0.05)
 
 
+@pytest.mark.parametrize("layout", [np.asfortranarray, lambda array: array.astype(">f8")], ids=["fortran", "swapped"])
+def test_an_upload_gives_the_same_from_memory_and_through_a_file(http, refiner, video, layout):
+    # Over the size at which a part of a body of unknown length leaves memory.
+    features = layout(np.tile(video.features, (130, 1)).astype(np.float32))
+    expected = refiner.refine(features, ONE).model_dump()
+    form = http.build_request(
+        "POST", "/refine", files={"features": npy(features)}, data={"request": json.dumps({"candidates": ONE})}
+    )
+    kind = {"Content-Type": form.headers["Content-Type"]}
+
+    for sent in (lambda body: body, lambda body: iter([body])):
+        stored = http.post("/features", content=sent(npy(features))).json()["features_id"]
+
+        assert http.post("/refine", content=sent(form.read()), headers=kind).json() == expected
+        assert http.post("/refine", json={"features_id": stored, "candidates": ONE}).json() == expected
+        assert http.delete(f"/features/{stored}").status_code == 204
+
+
 def test_health_is_answered_while_a_long_video_runs(http, url, video):
-    stored = http.post("/features", content=npy(np.tile(video.features, (300, 1)))).json()["features_id"]
+    stored = http.post("/features", content=npy(np.tile(video.features, (100, 1)))).json()["features_id"]
     answered = 0
 
     with ThreadPoolExecutor(1) as pool:

@@ -1,17 +1,23 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import plr
 from helpers import spans
+from plr.engine import batching
 from plr.engine.bundle import Bundle
 from plr.engine.manifest import ModelSpec
+from plr.engine.onnx_network import OnnxNetwork
 
 
 def with_window(refiner, rows):
     bundle = refiner.bundle
     fields = bundle.manifest.model_dump(include=set(ModelSpec.model_fields))
     fields["decoding"]["windowing"]["rows"] = rows
-    return plr.Refiner(Bundle.of(ModelSpec.model_validate(fields), bundle.graphs), "cpu")
+    return plr.Refiner(Bundle.of(ModelSpec.model_validate(fields), bundle.graphs), refiner.compute)
 
 
 @pytest.mark.parametrize("rate", [4, 5.3])
@@ -25,10 +31,11 @@ def test_chunks_give_the_result_of_the_whole(refiner, video, monkeypatch, rate):
         encoded = refiner.encode(features, rate=rate)
         found = sorted(refiner.detect(encoded, min_confidence=0.05).segments, key=lambda s: (s.label, s.original.start))
         segments = [*found, *refiner.refine(encoded, candidates, tolerance=0.3).segments]
-        return encoded.latent, spans(segments), np.array([segment.confidence for segment in segments])
+        return encoded.latent.whole(), spans(segments), np.array([segment.confidence for segment in segments])
 
     whole = results(refiner)
-    monkeypatch.setattr("plr.engine.pipeline.CHUNK_ROWS", 512)
+    for module in ("pipeline", "latent", "batching"):
+        monkeypatch.setattr(f"plr.engine.{module}.CHUNK_ROWS", 512)
     chunked = results(with_window(refiner, 512))
 
     for ours, theirs in zip(chunked, whole, strict=True):
@@ -41,3 +48,53 @@ def test_a_bad_value_far_into_a_video_is_placed(refiner):
 
     with pytest.raises(plr.InputError, match="row 19000, column 3"):
         refiner.encode(features)
+    with pytest.raises(plr.InputError, match="row 19000, column 3"):
+        refiner.refine(features, [(4745, 4755)], rate=3.99)
+
+
+@pytest.fixture(scope="module")
+def long(refiner, video):
+    features = np.tile(video.features, (40, 1))[:11_003]
+    features += np.random.default_rng(0).normal(0, 0.3, features.shape).astype(features.dtype)
+    return {rows: (features[:rows], refiner.encode(features[:rows])) for rows in (3001, 11_003)}
+
+
+places = st.lists(st.tuples(st.floats(0, 0.999), st.floats(0.05, 60)), min_size=1, max_size=5)
+
+
+@settings(max_examples=30)
+@given(st.sampled_from([3001, 11_003]), places, st.floats(0, 1))
+def test_encoding_only_what_candidates_read_changes_nothing(refiner, long, rows, places, tolerance):
+    features, whole = long[rows]
+    candidates = [(share * rows / 4, share * rows / 4 + seconds) for share, seconds in places]
+
+    lazy = refiner.refine(features, candidates, tolerance=tolerance)
+
+    assert lazy == refiner.refine(whole, candidates, tolerance=tolerance)
+
+
+def test_a_candidate_that_reads_further_than_was_guessed_runs_again(refiner, long, monkeypatch):
+    features, whole = long[3001]
+    # Far too short for their class, so that their windows grow.
+    candidates = [(start, start + 2.5, "chop") for start in (100, 300, 500)]
+    expected = refiner.refine(whole, candidates, tolerance=0.5)
+    guesses = iter([0.0])
+    widened = batching._widened
+    monkeypatch.setattr(batching, "_widened", lambda spans, lengths: widened(spans, next(guesses, lengths)))
+
+    assert refiner.refine(features, candidates, tolerance=0.5) == expected
+
+
+def test_few_rows_are_encoded_and_none_twice(refiner, long, monkeypatch):
+    (features, whole), counts, encode = long[11_003], [], OnnxNetwork.encode
+    monkeypatch.setattr(OnnxNetwork, "encode", lambda self, rows: counts.append(len(rows)) or encode(self, rows))
+    video, candidates = refiner.open(features), [[(start, start + 8)] for start in (0, 900, 905, 2740)]
+
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda own: refiner.refine(video, own), candidates))
+    first = list(counts)
+
+    assert replies == [refiner.refine(video, own) for own in candidates]
+    assert counts == first
+    assert sum(counts) < 1000
+    assert refiner.detect(video) == refiner.detect(whole)

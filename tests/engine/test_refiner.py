@@ -94,10 +94,12 @@ def test_threads_get_the_same_reply(refiner, video):
 
 
 def test_a_long_video_is_not_cut_off_at_a_fixed_count(refiner, video):
-    found = refiner.detect(np.tile(video.features, (60, 1)), min_confidence=0).segments
+    long = refiner.encode(np.tile(video.features, (60, 1)))
+
+    found, kept = (refiner.detect(long, min_confidence=floor).segments for floor in (0, None))
 
     copies = np.concatenate([spans(video.truth) + copy * len(video.features) / 4 for copy in range(60)])
-    assert len(copies) > 200
+    assert len(kept) > 0.9 * len(copies) > 200
     assert tiou(copies[:, None], spans(found)).max(axis=1).min() > 0.5
 
 

@@ -118,5 +118,17 @@ def test_bad_files_are_explained_and_the_others_written_as_detect_does(cli, url,
     assert "done" in cli("jobs", "cancel", job, "--url", url).out
 
 
+def test_submit_chooses_videos_as_detect_does(cli, url, demo, tmp_path):
+    shutil.copy(demo.features / "test_02.npy", tmp_path)
+    shutil.copy(demo.features / "train_02.npy", tmp_path)
+    submit = "jobs", "submit", tmp_path, "--url", url, "--annotations", demo.folder / "annotations.json"
+
+    refused = cli(*submit, "--subset", "test")
+    cli(*submit, "--subset", "test", "--skip-missing", "--out", tmp_path / "job.json")
+
+    assert "--skip-missing" in refused.error
+    assert list(read_annotations(tmp_path / "job.json")) == ["test_02"]
+
+
 def test_a_worker_needs_redis(cli, demo):
     assert "PLR_REDIS_URL is not set" in cli("worker", "--model", demo.model).error

@@ -10,6 +10,8 @@ from sites import features
 
 import plr
 from helpers import npy, program, until
+from plr.api.server import Server
+from plr.settings import Settings
 
 KEY = "k3y-of-the-team"
 
@@ -103,3 +105,14 @@ def test_generated_requests_cause_no_server_error(site):
 
     assert result.returncode == 0, result.stdout
     assert "traceback" not in site.log
+
+
+def test_a_body_that_falls_silent_gets_408_and_gives_up_its_place(demo, tmp_path, monkeypatch):
+    monkeypatch.setattr("plr.api.guard._SILENCE_SECONDS", 0.2)
+    server = Server(demo.model, "127.0.0.1", 0, Settings.load(store=tmp_path, max_requests=1))
+
+    with server.in_background(), plr.Client(server.url, timeout=20) as client:
+        line = first_line_without_sending_the_body(httpx.URL(server.url).port, "Content-Length: 9")
+
+        assert "408" in line
+        assert client.upload(features(4))

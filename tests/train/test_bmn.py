@@ -155,7 +155,7 @@ def test_padding_changes_neither_proposals_nor_loss(rows, cell_rows):
 
     def results(features, mask):
         latent = encoder(features, mask)
-        spans, scores = model(torch.cat([latent, features], dim=2), mask)
+        spans, scores, _ = model(torch.cat([latent, features], dim=2), mask)
         kept = scores[0, :, 0] > 0
         return spans[0, kept], scores[0, kept], model.loss(latent[:1], mask[:1], truth)
 
@@ -174,7 +174,7 @@ def test_windows_give_what_the_whole_video_would(rows, cell_rows):
     def table(spans, scores):
         return np.column_stack([spans, scores])[np.lexsort(spans.T)]
 
-    spans, scores = network.propose(latent)
+    spans, scores, _ = network.propose(latent)
     kept = scores[:, 0] > decoding.min_score
     windowed = propose(network, latent, decoding)
 
@@ -192,7 +192,7 @@ def test_cells_are_just_long_enough_for_nearly_all_segments(lengths, cell_rows):
 def test_every_preset_has_a_bmn(preset):
     options = with_cells(Options.preset(preset, detector="bmn"), np.array([10]))
 
-    spans, scores = Bmn(options)(torch.randn(1, 2, options.width), torch.ones(1, 2, 1))
+    spans, scores, _ = Bmn(options)(torch.randn(1, 2, options.width), torch.ones(1, 2, 1))
 
     assert spans[scores[..., 0] > 0].max() == 1.5
 

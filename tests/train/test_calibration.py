@@ -17,7 +17,7 @@ from plr_train.training.logistic import fit_logistic
 
 
 @pytest.fixture
-def train(cli, demo, tmp_path):
+def train(cli, synthetic, tmp_path):
     def train(videos, features, **changes):
         write_annotations(tmp_path / "labels.csv", videos)
         settings = [f"--set={name}={value}" for name, value in (TINY | {"steps": 5} | changes).items()]
@@ -31,8 +31,8 @@ def train(cli, demo, tmp_path):
 
 
 @pytest.fixture
-def labels(demo):
-    return read_annotations(demo.folder / "annotations.json")
+def labels(synthetic):
+    return read_annotations(synthetic.folder / "annotations.json")
 
 
 def test_the_report_is_served_and_holds_for_new_videos(http, refiner, video):
@@ -49,10 +49,10 @@ def test_the_report_is_served_and_holds_for_new_videos(http, refiner, video):
     assert (abs(spans(refined) - spans(video.truth)) < 1.64 * stds).mean() > 0.7
 
 
-def test_worthless_features_move_nothing_and_training_says_so(train, labels, demo, video, tmp_path):
+def test_worthless_features_move_nothing_and_training_says_so(train, labels, synthetic, video, tmp_path):
     four = {name: labels[name] for name in list(labels)[:4]}
     rng = np.random.default_rng(0)
-    noise = shutil.copytree(demo.features, tmp_path / "noise")
+    noise = shutil.copytree(synthetic.features, tmp_path / "noise")
     for path in noise.iterdir():
         np.save(path, rng.standard_normal(np.load(path).shape))
 
@@ -65,14 +65,16 @@ def test_worthless_features_move_nothing_and_training_says_so(train, labels, dem
     assert all(0.03 < s.start_std / (s.end - s.start) < 0.3 for s in refined)
 
 
-def test_one_long_recording_is_enough_to_calibrate_on(train, labels, demo):
-    _, refiner = train({"train_00": labels["train_00"]}, demo.features)
+def test_one_long_recording_is_enough_to_calibrate_on(train, labels, synthetic):
+    _, refiner = train({"train_00": labels["train_00"]}, synthetic.features)
 
     assert refiner.info.report.segments == len(labels["train_00"].segments)
 
 
-def test_one_segment_gives_a_model_that_says_it_is_uncalibrated(train, labels, demo, video):
-    result, refiner = train({"train_00": Video(labels["train_00"].segments[:1]), "train_01": Video([])}, demo.features)
+def test_one_segment_gives_a_model_that_says_it_is_uncalibrated(train, labels, synthetic, video):
+    result, refiner = train(
+        {"train_00": Video(labels["train_00"].segments[:1]), "train_01": Video([])}, synthetic.features
+    )
 
     assert "not calibrated" in result.notes
     assert spans(refiner.refine(video.features, [(1, 5)]).segments).tolist() == [[1, 5]]

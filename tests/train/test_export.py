@@ -3,35 +3,27 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from untrained import random_model
 
 from helpers import TINY
 from plr.core.errors import SetupError
 from plr.engine.bundle import Bundle
+from plr.engine.network import fixed_draws
 from plr.engine.onnx_network import OnnxNetwork
-from plr.engine.pipeline import Pipeline, fixed_draws
-from plr.engine.runtime import open_sessions
+from plr.engine.pipeline import Pipeline
+from plr.engine.runtime import open_session
 from plr.formats.features import FeatureFolder
 from plr.formats.files import read_annotations
 from plr.schemas import DetectOptions, RefineOptions
+from plr.settings import Compute
 from plr_train.data.dataset import load_dataset
 from plr_train.graphs import export_graphs
-from plr_train.models.edges import EdgeModel
-from plr_train.models.layers import ConvStack
-from plr_train.models.model import Learner, Model, TorchNetwork
+from plr_train.models.layers import ConvStack, TimeConv
+from plr_train.models.model import TorchNetwork
 from plr_train.options import Options
 from plr_train.parity import check_parity
 from plr_train.training.spec import model_spec
 from plr_train.winograd import with_winograd
-
-
-def random_model(spec, options):
-    sizes = spec.width, len(spec.classes)
-    model = Model(Learner(*sizes, options), None if options.refiner == "paper" else EdgeModel(*sizes, members=2))
-    # Residual scales and some output layers start near zero, which would hide a fault behind them.
-    for name, weights in model.requires_grad_(False).named_parameters():
-        if "region" not in name:
-            weights += 0.4 / options.width**0.5 * torch.randn_like(weights)
-    return model
 
 
 @pytest.mark.parametrize("rows", [1, 4, 7, 66])
@@ -41,22 +33,22 @@ def test_winograds_convolution_equals_the_plain_one(rows):
 
     fast = with_winograd(plain)
 
-    assert not any(isinstance(layer, torch.nn.Conv2d) for layer in fast.modules())
+    assert not any(isinstance(layer, TimeConv) for layer in fast.modules())
     torch.testing.assert_close(fast(x, mask), plain(x, mask), atol=1e-4, rtol=0)
 
 
 @pytest.fixture(scope="module", params=[("small", "supervised"), ("activitynet", "paper")], ids="-".join)
-def exported(request, demo):
+def exported(request, synthetic):
     # The second model keeps its real width, at which export rewrites the convolutions.
     sizes = TINY if request.param[0] == "small" else {}
     options = Options.preset(request.param[0], method=request.param[1], **sizes)
-    dataset = load_dataset(read_annotations(demo.folder / "annotations.json"), FeatureFolder(demo.features))
+    dataset = load_dataset(read_annotations(synthetic.folder / "annotations.json"), FeatureFolder(synthetic.features))
     spec = model_spec(dataset, options)
     torch.manual_seed(0)
     model = random_model(spec, options)
     bundle = Bundle.of(spec, export_graphs(model, spec))
     return SimpleNamespace(
-        model=model, spec=spec, bundle=bundle, torch=TorchNetwork(model), onnx=OnnxNetwork(bundle, "cpu")
+        model=model, spec=spec, bundle=bundle, torch=TorchNetwork(model), onnx=OnnxNetwork(bundle, Compute())
     )
 
 
@@ -88,9 +80,7 @@ def test_a_wrong_graph_is_caught(exported):
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 @pytest.mark.parametrize("rows", [1, 33, 64, 101])
 def test_a_video_gives_the_same_result_alone_and_in_a_padded_batch(exported, runtime, rows):
-    sessions = dict(
-        zip(exported.bundle.graphs, open_sessions(list(exported.bundle.graphs.values()), "cpu")[0], strict=True)
-    )
+    sessions = {name: open_session(graph, Compute()) for name, graph in exported.bundle.graphs.items()}
 
     def run(name, *inputs):
         if runtime == "onnx":
@@ -102,7 +92,7 @@ def test_a_video_gives_the_same_result_alone_and_in_a_padded_batch(exported, run
 
     def first_video(features, mask):
         (latent,) = run("encoder", features, mask)
-        spans, scores = run("detector", latent, mask)
+        spans, scores, _ = run("detector", latent, mask)
         asked = np.tile(np.array([[-0.5, rows - 0.5], [rows / 2, rows + 3]], np.float32), (len(mask), 1, 1))
         shared = *np.array([[0.2], [1]], np.float32), *fixed_draws(exported.spec.synthesis)
         refined = run("refiner", latent, mask, asked, np.tile([1, -1], (len(mask), 1)), *shared)

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -38,15 +39,15 @@ def quiet(*_):
 
 
 @pytest.fixture(scope="module")
-def truth(demo):
-    return read_annotations(demo.folder / "annotations.json")
+def truth(synthetic):
+    return read_annotations(synthetic.folder / "annotations.json")
 
 
 @pytest.fixture(scope="module")
-def dataset(demo, truth):
+def dataset(synthetic, truth):
     videos = list(truth.items())
     others = {name: Video(None) for name, _ in videos[-3:]}
-    return load_dataset(dict(videos[:2]), FeatureFolder(demo.features), unlabelled=others)
+    return load_dataset(dict(videos[:2]), FeatureFolder(synthetic.features), unlabelled=others)
 
 
 @pytest.fixture(scope="module")
@@ -176,9 +177,9 @@ def test_other_unlabelled_features_are_another_run(dataset, whole_run, tmp_path)
     assert run.folder.name != whole_run.folder.name
 
 
-def test_scrambling_hidden_labels_and_other_subsets_does_not_change_the_model(cli, demo, tmp_path):
-    document = json.loads((demo.folder / "annotations.json").read_text())
-    entries, features = list(document["database"].items()), shutil.copytree(demo.features, tmp_path / "features")
+def test_scrambling_hidden_labels_and_other_subsets_does_not_change_the_model(cli, synthetic, tmp_path):
+    document = json.loads((synthetic.folder / "annotations.json").read_text())
+    entries, features = list(document["database"].items()), shutil.copytree(synthetic.features, tmp_path / "features")
     for name, entry in entries[5:]:
         entry["subset"] = "test"
         (features / f"{name}.npy").write_text("never opened")
@@ -189,7 +190,7 @@ def test_scrambling_hidden_labels_and_other_subsets_does_not_change_the_model(cl
     (tmp_path / "ids.txt").write_text("train_00\ntrain_01\n")
     common = ["--labelled", tmp_path / "ids.txt", *(f"--set={k}={json.dumps(v)}" for k, v in SHORT.items())]
 
-    first = cli("train", tmp_path / "true.json", "--features", demo.features, "--out", tmp_path / "a", *common)
+    first = cli("train", tmp_path / "true.json", "--features", synthetic.features, "--out", tmp_path / "a", *common)
     cli("train", tmp_path / "scrambled.json", "--features", features, "--out", tmp_path / "b", *common)
     cli("export", tmp_path / "b", "--out", tmp_path / "c")
 
@@ -200,19 +201,35 @@ def test_scrambling_hidden_labels_and_other_subsets_does_not_change_the_model(cl
     assert [a.trained_on(name) for name in ("train_00", "train_04", "train_05")] == ["labelled", "unlabelled", None]
 
 
+def test_supervised_training_never_opens_the_features_of_hidden_videos(cli, synthetic, tmp_path, monkeypatch):
+    for path in synthetic.features.iterdir():
+        (tmp_path / path.name).write_bytes(path.read_bytes() if path.stem == "train_00" else b"never opened")
+    (tmp_path / "ids.txt").write_text("train_00")
+    options = ["--features", tmp_path, "--labelled", tmp_path / "ids.txt", "--out", tmp_path / "model"]
+    monkeypatch.setattr("plr_train.training.loop.train_run", lambda *_: sys.exit("ready to train"))
+
+    supervised, default = (
+        cli("train", synthetic.folder / "annotations.json", *options, "--method", name)
+        for name in ("supervised", "plr")
+    )
+
+    assert supervised.error == "ready to train"
+    assert "not an .npy array" in default.error
+
+
 @pytest.mark.parametrize(("videos", "stand_in"), [(2, ["0-first", "0-student"]), (4, ["0-1-2-3-student"])])
 def test_calibration_uses_the_final_teacher_only_if_several_videos_show_each_class(
-    demo, truth, tmp_path, videos, stand_in
+    synthetic, truth, tmp_path, videos, stand_in
 ):
     given, others = dict(list(truth.items())[:videos]), dict.fromkeys(list(truth)[-4:], Video(None))
-    dataset, stages = load_dataset(given, FeatureFolder(demo.features), unlabelled=others), {}
+    dataset, stages = load_dataset(given, FeatureFolder(synthetic.features), unlabelled=others), {}
 
     train_run(
         dataset, Options(**SHORT | {"steps": 2, "rounds": 1}), tmp_path, "cpu", lambda s, *_: stages.update({s: 0})
     )
 
     found = [stage.removeprefix("detector-without-fold-") for stage in stages if "without" in stage]
-    assert [name.replace("1-", "0-") if videos == 2 else name for name in found] == stand_in
+    assert found == stand_in
 
 
 def test_a_loss_that_is_not_finite_names_its_video(dataset, tmp_path):

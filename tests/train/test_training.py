@@ -22,9 +22,9 @@ from plr_train.training.trainer import Trainer
 
 
 @pytest.fixture(scope="module")
-def dataset(demo):
-    videos = list(read_annotations(demo.folder / "annotations.json").items())
-    return load_dataset(dict(videos[:2]), FeatureFolder(demo.features))
+def dataset(synthetic):
+    videos = list(read_annotations(synthetic.folder / "annotations.json").items())
+    return load_dataset(dict(videos[:2]), FeatureFolder(synthetic.features))
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +82,8 @@ def test_a_damaged_checkpoint_is_refused(whole_run, tmp_path):
             run.load("detector")
 
 
-def test_the_papers_refiner_learns_to_tighten_rough_labels(demo, tmp_path):
-    dataset = load_dataset(read_annotations(demo.folder / "annotations.json"), FeatureFolder(demo.features))
+def test_the_papers_refiner_learns_to_tighten_rough_labels(synthetic, tmp_path):
+    dataset = load_dataset(read_annotations(synthetic.folder / "annotations.json"), FeatureFolder(synthetic.features))
     options = Options(**TINY, steps=150, method="paper", learning_rate=5e-3, windows=(9, 9))
 
     rough = train_run(dataset, options, tmp_path, "cpu", quiet).result().report.edges[-1]
@@ -113,20 +113,20 @@ def test_videos_without_segments_one_row_and_one_class_train(tmp_path):
         ("train_00,1,5,a", ["--set", "stpes=5"], "stpes: there is no such field"),
     ],
 )
-def test_bad_training_input_is_named_before_any_work(cli, demo, tmp_path, rows, arguments, cause):
+def test_bad_training_input_is_named_before_any_work(cli, synthetic, tmp_path, rows, arguments, cause):
     (tmp_path / "labels.csv").write_text(f"video,start,end,label\n{rows}")
 
     error = cli(
-        "train", tmp_path / "labels.csv", "--features", demo.features, "--out", tmp_path / "model", *arguments
+        "train", tmp_path / "labels.csv", "--features", synthetic.features, "--out", tmp_path / "model", *arguments
     ).error
 
     assert cause in error
     assert not (tmp_path / "model").exists()
 
 
-def test_a_rate_that_contradicts_the_durations_is_refused(cli, demo, tmp_path):
+def test_a_rate_that_contradicts_the_durations_is_refused(cli, synthetic, tmp_path):
     error = cli(
-        "train", demo.folder / "annotations.json", "--features", demo.features, "--out", tmp_path, "--rate", 2
+        "train", synthetic.folder / "annotations.json", "--features", synthetic.features, "--out", tmp_path, "--rate", 2
     ).error
 
     assert "imply about 4 rows a second" in error
@@ -164,10 +164,10 @@ def test_the_schedule_by_hand(dataset):
     assert [schedule.ema_decay(step) for step in (0, 90, 10**5)] == pytest.approx([0.1, 0.91, 0.999])
 
 
-def test_a_stray_segment_among_hundreds_is_left_out_with_a_warning(demo, caplog):
+def test_a_stray_segment_among_hundreds_is_left_out_with_a_warning(synthetic, caplog):
     labels = {"train_00": Video([Segment(1, 2, "a")] * 300 + [Segment(900, 901, "b")])}
 
-    dataset = load_dataset(labels, FeatureFolder(demo.features), 4)
+    dataset = load_dataset(labels, FeatureFolder(synthetic.features), 4)
 
     assert dataset.classes == ["a"]
     assert "Left out: video 'train_00': segment 301" in caplog.text

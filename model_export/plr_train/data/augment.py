@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from plr.core.arrays import FloatArray, IntArray
 from plr.core.grid import TimeGrid, resize
@@ -43,19 +42,26 @@ def draw_view(video: LabelledVideo, options: Options, rng: np.random.Generator) 
     return View(features, grid.to_rows(spans[kept]), video.labels[kept], (video.weights * kept)[kept])
 
 
-def collate(views: Sequence[View], device: torch.device) -> tuple[Tensor, Tensor, Truth]:
-    """-> features [B, T, width], mask [B, T, 1] and labels, padded to the longest view."""
-    most = max(1, *(len(view.labels) for view in views))
+def on_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU does not wait for the work ahead of it."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def collate(views: Sequence[View], device: torch.device, step: int = 1) -> tuple[Tensor, Tensor, Truth]:
+    """-> features [B, T, width], mask [B, T, 1] and labels. Rows and labels are padded to a multiple of `step`."""
+    counts = max(len(view.features) for view in views), max(1, *(len(view.labels) for view in views))
+    rows, most = (-(-count // step) * step for count in counts)
+    features, mask = (np.zeros((len(views), rows, width), np.float32) for width in (views[0].features.shape[1], 1))
     spans = np.tile(np.array([0, 8], np.float32), (len(views), most, 1))
     labels, real = np.zeros((len(views), most), np.int64), np.zeros((len(views), most), np.bool_)
     weights = np.zeros((len(views), most), np.float32)
     for index, view in enumerate(views):
         own = index, slice(len(view.labels))
         spans[own], labels[own], real[own], weights[own] = view.spans, view.labels, True, view.weights
-    features = pad_sequence([torch.from_numpy(view.features) for view in views], batch_first=True)
-    mask = pad_sequence([torch.ones(len(view.features), 1) for view in views], batch_first=True)
-    truth = Truth(*(torch.from_numpy(array).to(device) for array in (spans, labels, real, weights)))
-    return features.to(device), mask.to(device), truth
+        features[index, : len(view.features)], mask[index, : len(view.features)] = view.features, 1
+    truth = Truth(*(on_device(array, device) for array in (spans, labels, real, weights)))
+    return on_device(features, device), on_device(mask, device), truth
 
 
 def restyle(normalised: Tensor, gain: float, bias: Tensor) -> Tensor:

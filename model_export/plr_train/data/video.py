@@ -1,6 +1,6 @@
 """One training video. Its features stay on disk and are mapped when needed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +34,11 @@ class LabelledVideo:
         if self.resampled_rows:
             return interpolate(stored, self.resampled_rows, taken)
         return np.array(stored[taken], np.float32, order="C")
+
+
+def class_counts(videos: Iterable[LabelledVideo], classes: int) -> IntArray:
+    """[V, C]: each video's segments of each class."""
+    return np.array([np.bincount(video.labels, minlength=classes) for video in videos])
 
 
 def segment_lengths(videos: Sequence[LabelledVideo], resize_rows: int | None) -> FloatArray:

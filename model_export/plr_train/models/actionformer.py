@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr_train.models.layers import ConvStack, TimeConv, TransformerBlock
+from plr_train.models.layers import ConvStack, TimeConv, TransformerBlock, unpadded
 from plr_train.models.spans import Truth, diou_loss
 from plr_train.options import Options
 
@@ -64,26 +64,35 @@ class ActionFormer(nn.Module):
         spans = torch.stack([row - reach[..., 0] * stride, row + reach[..., 1] * stride], dim=2)
         return Points(self.class_out(self.class_tower(x, mask)), spans, mask, row, stride)
 
-    def forward(self, latent: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """-> spans [B, P, 2] and scores [B, P, C], before NMS. Points off the video score 0.
+    def forward(self, latent: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """-> spans [B, P, 2], scores [B, P, C] and each point's row [B, P]. Points off the video score 0.
 
         Whatever lies beside the latent, beyond its width, is for the refiner.
         """
         points = self.points(latent[..., : self.options.width], mask)
-        return points.spans, points.logits.sigmoid() * points.mask
+        return points.spans, points.logits.sigmoid() * points.mask, points.rows.expand_as(points.mask[..., 0])
 
     def loss(self, latent: Tensor, mask: Tensor, truth: Truth) -> Tensor:
+        parts = [
+            self._summed_loss(latent[part], mask[part], Truth._make(column[part[0]] for column in truth))
+            for part in unpadded(mask, self.options.width)
+        ]
+        loss, positives = torch.stack(parts).sum(dim=0)
+        self.mean_positives.lerp_(positives.detach().clamp(min=1), 0.1)
+        return loss / self.mean_positives.clone()
+
+    def _summed_loss(self, latent: Tensor, mask: Tensor, truth: Truth) -> Tensor:
+        """-> [2]: the loss, and the number of positive points"""
         points = self.points(latent, mask)
         classes = points.logits.shape[2]
         class_targets, span_targets, weights = assign_targets(points, truth, classes)
         positive = class_targets.amax(dim=2)
-        self.mean_positives.lerp_(positive.sum().clamp(min=1), 0.1)
 
         smoothing = self.options.label_smoothing
         smoothed = class_targets * (1 - smoothing) + smoothing / (classes + 1)
         class_loss = (focal_loss(points.logits, smoothed) * weights).sum()
         span_loss = (diou_loss(points.spans, span_targets) * positive * weights[..., 0]).sum()
-        return (class_loss + self.options.regression_weight * span_loss) / self.mean_positives.clone()
+        return torch.stack([class_loss + self.options.regression_weight * span_loss, positive.sum()])
 
 
 @torch.no_grad()

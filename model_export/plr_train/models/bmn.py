@@ -57,13 +57,14 @@ class Bmn(nn.Module):
         logits = self.out(self.tower[-1](y).relu_())
         return Maps(torch.cat([head(x) for head in self.heads], dim=2), edges, mask, logits, spans, inside)
 
-    def forward(self, latent: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """-> spans [B, P, 2] and scores [B, P, 1], before NMS. Only spans between two candidates score."""
+    def forward(self, latent: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """-> spans [B, P, 2], scores [B, P, 1] and first rows [B, P]. Only spans between two candidates score."""
         maps = self.maps(latent, mask)
         chances = candidates(maps.boundaries.sigmoid() * maps.mask, context_cells(self.options))
         confidence = maps.logits.sigmoid()
         scores = chances[:, None, :, 0] * self._at_last_cell(chances[..., 1]) * confidence[:, 0] * confidence[:, 1]
-        return maps.spans.flatten(1, 2), scores.flatten(1)[..., None]
+        spans = maps.spans.flatten(1, 2)
+        return spans, scores.flatten(1)[..., None], spans[..., 0] + 0.5
 
     def loss(self, latent: Tensor, mask: Tensor, truth: Truth) -> Tensor:
         maps = self.maps(latent, mask)

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from plr_train.models.posterior import likely_growth, locate
 from plr_train.models.prototypes import Prototypes
 from plr_train.models.rows import RowNet
-from plr_train.models.spans import length, read_inside
-from plr_train.models.windows import Evidence, WindowCues, WindowNet, with_learnt
+from plr_train.models.spans import length, read_inside, widened
+from plr_train.models.windows import REACH, Evidence, WindowCues, WindowNet, with_learnt
 
 _LOOK_WIDTH, _MIX_WIDTH = 64, 16
 
@@ -72,15 +72,16 @@ class EdgeModel(nn.Module):
 
     def locate(
         self, evidence: Evidence, rows: Tensor, spans: Tensor, labels: Tensor, tolerance: Tensor, trust: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """-> how far to move each edge, and its standard deviation, both [B, N, 2] in rows"""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """-> how far to move each edge, its standard deviation, and the stretch that was read, all [B, N, 2] in rows"""
         tolerance, confirmed = tolerance.clamp(min=1e-6), self.confirmed[labels].flatten()
         surprise, spread = (part.flatten() for part in self.surprise(spans, labels))
         # Windows scale with the span, so those of one that is far too short would miss its true edges.
         growth = likely_growth(surprise, spread, tolerance) * confirmed
         centres = torch.stack([-growth, growth], dim=1)
-        cues = self.cues(evidence, rows, spans + centres.view_as(spans) * length(spans), labels).flatten(0, 1)
+        grown = spans + centres.view_as(spans) * length(spans)
+        cues = self.cues(evidence, rows, grown, labels).flatten(0, 1)
         cues = with_learnt(cues, cues * confirmed.view(-1, 1, 1, 1))
         likelihood = torch.stack([net(cues) for net in self.window_nets]).mean(dim=0)
         move, std = locate(trust * likelihood, centres, surprise, spread, confirmed, tolerance)
-        return move.view_as(spans) * length(spans), std.view_as(spans) * length(spans)
+        return move.view_as(spans) * length(spans), std.view_as(spans) * length(spans), widened(grown, REACH)

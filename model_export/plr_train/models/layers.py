@@ -4,6 +4,10 @@ A mask is [B, T, 1], with 1 on real rows. Padded rows are zeroed before every co
 gives the same result alone and in a padded batch.
 """
 
+import copy
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -11,6 +15,36 @@ from torch.nn import functional as F
 # Finite, because a softmax over nothing but -inf is NaN; and small enough for float16.
 MASKED = -1e4
 _QUERY_BLOCK = 16
+# Below this width, a layer's faster forms cost more than they save.
+WIDE = 256
+_MOSTLY_REAL = 0.9
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def is_wide(weight_shape: Sequence[int]) -> bool:
+    return len(weight_shape) > 1 and min(weight_shape[0], weight_shape[1]) >= WIDE
+
+
+def swapped(module: M, swap: Callable[[nn.Module], nn.Module | None]) -> M:
+    """A copy of `module`, in which each layer that `swap` has a replacement for is replaced."""
+
+    def visit(parent: nn.Module) -> None:
+        for name, child in list(parent.named_children()):
+            if (other := swap(child)) is None:
+                visit(child)
+            else:
+                parent.add_module(name, other)
+
+    visit(module := copy.deepcopy(module))
+    return module
+
+
+def unpadded(mask: Tensor, width: int) -> list[tuple[slice, slice]]:
+    """The parts of a batch to run one by one: each video's real rows, where padding costs more than calls do."""
+    if mask.is_cpu and width >= WIDE and not torch.compiler.is_compiling() and mask.mean() < _MOSTLY_REAL:
+        return [(slice(i, i + 1), slice(int(own.sum()))) for i, own in enumerate(mask)]
+    return [(slice(None), slice(None))]
 
 
 class TimeConv(nn.Module):

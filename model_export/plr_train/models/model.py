@@ -1,11 +1,13 @@
 """The trained parts, the three networks that they make, and the torch side of the `Network` protocol."""
 
+import copy
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from plr.core.arrays import FloatArray
-from plr.engine.network import Query, Refined
+from plr.engine.network import Proposed, Query, Refined
 from plr_train.models.actionformer import ActionFormer
 from plr_train.models.bmn import Bmn
 from plr_train.models.edges import EdgeModel
@@ -46,6 +48,13 @@ class Model(nn.Module):
         self.eval()
 
 
+def as_exported(learner: Learner, edges: EdgeModel | None, options: Options) -> Model:
+    """A copy on the CPU, with plain layers in place of any that training swapped in."""
+    plain = Learner(len(learner.encoder.mean), learner.region.classes, options)
+    plain.load_state_dict(learner.state_dict())
+    return Model(plain, copy.deepcopy(edges).cpu() if edges else None)
+
+
 class TorchNetwork:
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -55,14 +64,12 @@ class TorchNetwork:
         return self._model.encoder(*self._video(features))[0].cpu().numpy()
 
     @torch.no_grad()
-    def propose(self, latent: FloatArray) -> tuple[FloatArray, FloatArray]:
-        spans, scores = self._model.detector(*self._video(latent))
-        return spans[0].cpu().numpy(), scores[0].cpu().numpy()
+    def propose(self, latent: FloatArray) -> Proposed:
+        return Proposed(*(output[0].cpu().numpy() for output in self._model.detector(*self._video(latent))))
 
     @torch.no_grad()
     def refine(self, latent: FloatArray, query: Query) -> Refined:
-        spans, labels, *shared = map(self._tensor, query)
-        outputs = self._model.refiner(*self._video(latent), spans[None], labels[None], *shared)
+        outputs = self._model.refiner(*self._video(latent), *map(self._tensor, query.inputs().values()))
         return Refined(*(output[0].cpu().numpy() for output in outputs))
 
     def _tensor(self, array: np.ndarray) -> Tensor:

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from plr_train.models.edges import EdgeModel
 from plr_train.models.posterior import SHORTEST, unusualness
-from plr_train.models.region import Reading, RegionHead
-from plr_train.models.spans import length, sample
+from plr_train.models.region import CONTEXT, Reading, RegionHead
+from plr_train.models.spans import hull, length, sample, widened
 
 
 class Refinement(NamedTuple):
@@ -22,6 +22,7 @@ class Refinement(NamedTuple):
     predicted: Tensor  # [B, N], the likeliest class
     support: Tensor  # [B, N, S]: logits in favour of the refined segment, which calibration weighs
     mie: Tensor  # [B, N]
+    read: Tensor  # [B, N, 2]: the stretch of the latent that all of these depend on
 
 
 def vote(values: Tensor, confidence: Tensor) -> Tensor:
@@ -96,18 +97,20 @@ class EdgePlsr(nn.Module):
         predicted = (torch.stack(opinions) + 0.01).log().sum(dim=0).argmax(dim=2)
         labels = torch.where(labels < 0, predicted, labels)
 
-        shift, std = self.edges.locate(evidence, rows, spans, labels, tolerance, trust)
+        shift, std, windows = self.edges.locate(evidence, rows, spans, labels, tolerance, trust)
         shift = _keep_length(shift, spans) * (tolerance * trust > 0)
         moved = spans + shift
 
-        votes = self.region(values, rows, _jittered(moved, jitter), noise)
+        probes = _jittered(moved, jitter)
+        votes = self.region(values, rows, probes, noise)
         share = self.edges.shares(evidence, rows, moved).gather(2, labels[..., None])
         likeness = self.edges.prototypes(evidence.look, rows, moved).gather(2, labels[..., None])
         at_edges = sample(evidence.by_class, moved, rows, lane=labels[..., None])
         edge_chance = (at_edges[:, :, 0, 1:2] * at_edges[:, :, 1, 2:]).sqrt()
         chances = torch.cat([_vote_support(votes, labels), share, edge_chance, likeness], dim=2)
         support = torch.cat([_logit(chances), -unusualness(*self.edges.surprise(moved, labels))], dim=2)
-        return Refinement(shift, std * (tolerance > 0), predicted, support, mean_entropy(votes.logits))
+        read = hull(torch.stack([windows, moved], dim=2), widened(probes, CONTEXT))
+        return Refinement(shift, std * (tolerance > 0), predicted, support, mean_entropy(votes.logits), read)
 
 
 class PaperPlsr(nn.Module):
@@ -121,9 +124,10 @@ class PaperPlsr(nn.Module):
         """Takes what `EdgePlsr` does. With no prior, `tolerance` and `trust` only say whether to move at all."""
         spans, labels, tolerance, trust, jitter, noise = query
         rows, values = mask.sum(dim=(1, 2)), self.region.project(latent)
-        moves = tolerance * trust > 0
+        moves, probed = tolerance * trust > 0, []
 
         def regress(probes: Tensor, noise: Tensor | float) -> tuple[Reading, Tensor]:
+            probed.append(widened(probes, CONTEXT))
             reading = self.region(values, rows, probes, noise)
             return reading, probes + _keep_length(reading.offsets * length(probes), probes) * moves
 
@@ -136,4 +140,4 @@ class PaperPlsr(nn.Module):
         std = ((shifts - shift[:, :, None]) ** 2).mean(dim=2).sqrt()
         predicted = _among_classes(votes).argmax(dim=2)
         support = _logit(_vote_support(votes, torch.where(labels < 0, predicted, labels)))
-        return Refinement(shift * moves, std * moves, predicted, support, mean_entropy(votes.logits))
+        return Refinement(shift * moves, std * moves, predicted, support, mean_entropy(votes.logits), hull(*probed))

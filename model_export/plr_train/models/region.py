@@ -14,7 +14,7 @@ from plr_train.options import Options
 _BINS, _WIDTH, _HIDDEN = 16, 32, 128
 NOISE_SHAPE = (_BINS, _WIDTH)
 # The paper widens a span by half its length; we read that as a quarter on each side.
-_CONTEXT = 0.25
+CONTEXT = 0.25
 
 
 class Reading(NamedTuple):
@@ -26,8 +26,8 @@ class Reading(NamedTuple):
 class RegionHead(nn.Module):
     def __init__(self, classes: int, options: Options) -> None:
         super().__init__()
-        self.regresses = options.refiner == "paper"
-        self.bins = nn.Buffer(torch.linspace(-_CONTEXT, 1 + _CONTEXT, _BINS), persistent=False)
+        self.classes, self.regresses = classes, options.refiner == "paper"
+        self.bins = nn.Buffer(torch.linspace(-CONTEXT, 1 + CONTEXT, _BINS), persistent=False)
         self.project = nn.Sequential(nn.LayerNorm(options.width), nn.Linear(options.width, _WIDTH))
         self.conv = TimeConv(_WIDTH, _WIDTH)
         self.out = nn.Sequential(

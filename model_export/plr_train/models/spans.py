@@ -21,6 +21,18 @@ def length(spans: Tensor) -> Tensor:
     return spans[..., 1:] - spans[..., :1]
 
 
+def widened(spans: Tensor, share: Tensor | float) -> Tensor:
+    """By this share of their length on each side."""
+    margin = share * length(spans)
+    return torch.cat([spans[..., :1] - margin, spans[..., 1:] + margin], dim=-1)
+
+
+def hull(*spans: Tensor) -> Tensor:
+    """Several [B, N, K, 2] -> [B, N, 2], which covers them all"""
+    edges = torch.cat(spans, dim=2).flatten(2)
+    return torch.stack([edges.amin(dim=2), edges.amax(dim=2)], dim=2)
+
+
 def iou(a: Tensor, b: Tensor) -> Tensor:
     shared = (torch.minimum(a[..., 1], b[..., 1]) - torch.maximum(a[..., 0], b[..., 0])).clamp(min=0)
     return shared / ((length(a) + length(b))[..., 0] - shared).clamp(min=1e-6)

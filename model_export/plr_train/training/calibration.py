@@ -12,6 +12,7 @@ import numpy as np
 
 from plr.core.arrays import FloatArray, IntArray
 from plr.core.segments import RIGHT_TIOU, class_overlaps, tiou
+from plr.engine.latent import Latent
 from plr.engine.manifest import Calibration, Logistic, ModelSpec
 from plr.engine.pipeline import Encoded, Moved, Pipeline
 from plr.metrics.detection import claims
@@ -44,11 +45,15 @@ class HeldOut:
         return class_overlaps(moved.spans, moved.labels, self.spans, self.labels)
 
 
+def some_of(videos: Sequence[LabelledVideo]) -> Sequence[LabelledVideo]:
+    return videos[:: max(1, math.ceil(len(videos) / _VIDEOS))]
+
+
 def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> list[HeldOut]:
     pipeline = Pipeline(TorchNetwork(model), spec)
     return [
         HeldOut(pipeline, pipeline.encode(video.read(), spec.grid), spec.grid.to_seconds(video.spans), video.labels)
-        for video in videos[:: max(1, math.ceil(len(videos) / _VIDEOS))]
+        for video in some_of(videos)
     ]
 
 
@@ -102,8 +107,9 @@ def _surely_above_zero(gains: FloatArray) -> bool:
 
 def _out_of_step(item: HeldOut) -> HeldOut:
     """The same labels on features from elsewhere in the video, which can say nothing about them."""
-    latent = item.video.latent
-    return replace(item, video=replace(item.video, latent=np.roll(latent, round(0.37 * len(latent)), axis=0)))
+    latent = item.video.latent.whole()
+    rolled = Latent.of(np.roll(latent, round(0.37 * len(latent)), axis=0))
+    return replace(item, video=replace(item.video, latent=rolled))
 
 
 def choose_trust(held: Sequence[HeldOut]) -> float:

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from plr.core.grid import TimeGrid, resize
 from plr_train.data.augment import View, collate, corrupt, draw_view, restyle
 from plr_train.data.folds import Folds, segment_count, without
-from plr_train.data.video import LabelledVideo, segment_lengths
+from plr_train.data.video import LabelledVideo, class_counts, segment_lengths
 from plr_train.models.edges import EdgeModel
 from plr_train.models.encoder import Encoder
 from plr_train.models.proposals import draw_rough
@@ -45,7 +45,7 @@ def fit_edges(
     """Train the networks after the first `done`, yielding the count after each. `encoder` lends its normalisation."""
     edges.eval()
     fit_classes(edges, encoder, folds, options)
-    counts = np.array([np.bincount(video.labels, minlength=edges.classes) for fold in folds for video in fold])
+    counts = class_counts((video for fold in folds for video in fold), edges.classes)
     effective_videos = counts.sum(axis=0) ** 2 / np.maximum((counts**2).sum(axis=0), 1)
     edges.confirmed.copy_(torch.from_numpy(effective_videos >= _CONFIRMING_VIDEOS))
 

@@ -17,11 +17,13 @@ from plr_train.data.folds import Folds, familiar, make_folds
 from plr_train.data.video import segment_lengths
 from plr_train.models.cells import with_cells
 from plr_train.models.edges import EdgeModel
-from plr_train.models.model import Learner, Model
+from plr_train.models.model import Learner, Model, as_exported
 from plr_train.options import Options
-from plr_train.training.calibration import HeldOut, calibrate, choose_trust, hold_out
+from plr_train.precision import other_precisions
+from plr_train.training.calibration import HeldOut, calibrate, choose_trust, hold_out, some_of
 from plr_train.training.edge_fit import fit_classes, fit_edges
 from plr_train.training.history import write_history
+from plr_train.training.int8_check import check_int8
 from plr_train.training.run import FORMAT_VERSION, Record, Run
 from plr_train.training.schedule import Schedule
 from plr_train.training.spec import model_spec
@@ -114,15 +116,21 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
 
     fair = familiar(folds)
     for_confidence: list[HeldOut] = []
+    for_int8: list[tuple[Model, Sequence[LabelledVideo]]] = []
     for group in left_out(fair, logged[run.record.last_stage]):
         if sum(len(item.labels) for item in for_confidence) < _ENOUGH_SEGMENTS:
             others = [video for index, fold in enumerate(folds) if index not in group for video in fold]
             final = replace(teacher, fixed=learner)
             other = train_stand_in(others, final, member(group[0]), where, partial(train_without, group))
             for_confidence += [item for index in group for item in held_out(other, index, fair[index])]
+            if "int8" in other_precisions(options):
+                unseen = some_of([video for index in group for video in fair[index]])
+                for_int8.append((as_exported(other, member(group[0]), options), unseen))
 
     progress("calibration", 0, 1, "")
-    run.finish(*calibrate(for_edges or for_confidence, for_confidence, spec))
+    calibration, report = calibrate(for_edges or for_confidence, for_confidence, spec)
+    int8 = check_int8(for_int8, spec.model_copy(update={"calibration": calibration}))
+    run.finish(calibration, report.model_copy(update={"int8": int8}))
     return run
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from plr.core.arrays import FloatArray, IntArray
 from plr.core.segments import distinct, tiou
-from plr_train.data.video import LabelledVideo
+from plr_train.data.video import LabelledVideo, class_counts
 
 # Of the number of segments that the labelled videos lead one to expect, this many are learnt and up to this many
 # more are not called background.
@@ -49,7 +49,7 @@ def by_rank(found: PseudoLabels, rows: int, labelled: Sequence[LabelledVideo], c
     A fixed threshold means something else for each data set, class and stage of training, and a class that
     falls under it is learnt as background and never returns.
     """
-    counts = np.array([np.bincount(video.labels, minlength=classes) for video in labelled])
+    counts = class_counts(labelled, classes)
     expected = counts.sum() * rows / sum(video.rows for video in labelled)
     # The unlabelled videos may hold far less action than the labelled ones.
     expected = min(expected, _MOST_MODESTY * found.confidence.sum())

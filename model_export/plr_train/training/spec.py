@@ -18,8 +18,7 @@ def _decoding(options: Options) -> Decoding:
     stride = 2 ** (len(options.windows) - 1)
     # The blocks' reach doubles with each level, and the heads add three points.
     reach = (2 * (max(options.windows) // 2 + 2) + 3) * stride
-    # A point lies after the start of its span by about a crop at most.
-    windowing = Windowing(rows=math.lcm(CHUNK_ROWS, stride), before=reach, after=reach + 2 * options.crop_rows)
+    windowing = Windowing(rows=math.lcm(CHUNK_ROWS, stride), before=reach, after=reach)
     return options.decoding.model_copy(update={"windowing": windowing})
 
 

@@ -9,7 +9,7 @@ import torch
 
 from plr_train.data.dataset import Dataset
 from plr_train.data.folds import Folds, segment_count
-from plr_train.data.video import LabelledVideo
+from plr_train.data.video import LabelledVideo, class_counts
 from plr_train.models.edges import EdgeModel
 from plr_train.models.model import Learner
 from plr_train.training.schedule import Schedule
@@ -35,7 +35,7 @@ def left_out(fair: Folds, final: Trainer) -> list[list[int]]:
 
 def _gives_away(dataset: Dataset) -> bool:
     """Whether classes rest on so few videos that the teacher's labels would teach a stand-in its held-out ones."""
-    counts = np.array([np.bincount(video.labels, minlength=len(dataset.classes)) for video in dataset.videos])
+    counts = class_counts(dataset.videos, len(dataset.classes))
     return bool(np.average((counts > 0).sum(axis=0), weights=counts.sum(axis=0)) < _FEWEST_VIDEOS)
 
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,17 +11,25 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from plr.core.errors import InputError, some
-from plr_train.data.augment import collate, corrupt, draw_view, restyle
+from plr_train.data.augment import collate, corrupt, draw_view, on_device, restyle
 from plr_train.data.dataset import Dataset, LabelledVideo
 from plr_train.models.model import Learner
 from plr_train.models.proposals import draw_proposals
 from plr_train.models.spans import Truth
+from plr_train.training.forward import forward_of, padding_step, quickened
 from plr_train.training.history import Metrics, step_metrics
 from plr_train.training.pseudo_labels import PseudoLabels
 from plr_train.training.schedule import Schedule
 from plr_train.training.teacher import Teacher
 
 _PROPOSALS_A_STEP = 96
+
+
+class _Step(NamedTuple):
+    rate: float
+    videos: list[str]
+    # On the device: the two losses, the gradient's norm, and the sum of each video's latent.
+    figures: Tensor
 
 
 def seed_torch(rng: np.random.Generator) -> None:
@@ -40,15 +49,19 @@ class Trainer:
     ) -> None:
         self.dataset, self.schedule, self.device, self.teacher = dataset, schedule, device, teacher
         self.options = options = schedule.options
-        self.history: list[Metrics] = []
+        self._history: list[Metrics] = []
+        self._unread: list[_Step] = []
+        # Reading a step's loss makes the host wait for a GPU.
+        self.read_every = 1 if device.type == "cpu" else 16
         self.pseudo_labels = PseudoLabels.none()
         torch.manual_seed(options.seed)
-        self.model = Learner(len(dataset.mean), len(dataset.classes), options).to(device)
+        self.model = quickened(Learner(len(dataset.mean), len(dataset.classes), options), options, device).to(device)
         self.model.encoder.mean.copy_(torch.from_numpy(dataset.mean))
         self.model.encoder.std.copy_(torch.from_numpy(dataset.std))
         if start:
             self.model.load_state_dict(start.state_dict())
         self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
+        self._forward = forward_of(self.model, options, device)
         self._weights = list(self.model.parameters())
         self._averaged = list(self.average.parameters())
         self.optimiser = torch.optim.AdamW(
@@ -61,39 +74,53 @@ class Trainer:
 
     @property
     def step(self) -> int:
-        return len(self.history)
+        return len(self._history) + len(self._unread)
+
+    @property
+    def history(self) -> list[Metrics]:
+        """Waits for the device, and raises if a step has failed."""
+        for step in self._unread:
+            detector_loss, plsr_loss, gradient, *latents = step.figures.tolist()
+            if not math.isfinite(gradient):
+                broken = [name for name, own in zip(step.videos, latents, strict=True) if not math.isfinite(own)]
+                raise InputError(
+                    f"the loss is not finite at step {len(self._history) + 1}, on "
+                    f"{some(dict.fromkeys(broken or step.videos))}; "
+                    "check those features, or lower the learning rate with --set learning_rate=..."
+                )
+            self._history.append(step_metrics(step.rate, detector_loss, plsr_loss, self.pseudo_labels))
+        self._unread.clear()
+        return self._history
 
     def advance(self) -> float:
-        """Take one step and return its loss."""
+        """Take one step and return the latest loss that is known."""
         schedule, step = self.schedule, self.step
         if self.teacher and schedule.share and step % schedule.round_steps == 0:
-            last_round = max(schedule.steps - schedule.round_steps, 1)
-            self.pseudo_labels = self.teacher.label(self.average, schedule.round(step), min(step / last_round, 1))
+            # Reading the history settles the steps that the old labels taught.
+            progress = min(len(self.history) / max(schedule.steps - schedule.round_steps, 1), 1)
+            self.pseudo_labels = self.teacher.label(self.average, schedule.round(step), progress)
         rng = schedule.rng(step)
         seed_torch(rng)
         labelled, unlabelled = schedule.batch(step)
         videos = [*(self.dataset.videos[index] for index in labelled), *map(self._pseudo_labelled, unlabelled)]
-        features, mask, truth = collate([draw_view(video, self.options, rng) for video in videos], self.device)
+        views = [draw_view(video, self.options, rng) for video in videos]
+        features, mask, truth = collate(views, self.device, padding_step(self.options))
 
-        latent = self.model.encoder.embed(self._noisy(features, rng), mask)
-        detector_loss = self.model.detector.loss(latent, mask, truth)
+        self.optimiser.zero_grad()
+        latent, detector_loss = self._forward(self._noisy(features, rng), mask, truth)
         taught = len(videos) if self.options.plsr_self_training else len(labelled)
         plsr_loss = self._plsr_loss(latent[:taught], mask[:taught], Truth._make(part[:taught] for part in truth))
-        self.optimiser.zero_grad()
         (detector_loss + plsr_loss).backward()
-        if not torch.nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True).isfinite():
-            broken = [video for video, own in zip(videos, latent, strict=True) if not own.isfinite().all()]
-            raise InputError(
-                f"the loss is not finite at step {step + 1}, on {some({v.name: 0 for v in broken or videos})}; "
-                "check those features, or lower the learning rate with --set learning_rate=..."
-            )
+        gradient = torch.nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
         rate = schedule.learning_rate(step)
         for group in self.optimiser.param_groups:
             group["lr"] = rate
         self.optimiser.step()
         get_ema_multi_avg_fn(schedule.ema_decay(step))(self._averaged, self._weights, step)
-        self.history.append(step_metrics(rate, detector_loss.item(), plsr_loss.item(), self.pseudo_labels))
-        return self.history[-1].detector_loss + self.history[-1].plsr_loss
+        figures = torch.cat([torch.stack([detector_loss, plsr_loss, gradient]), latent.sum(dim=(1, 2))]).detach()
+        self._unread.append(_Step(rate, [video.name for video in videos], figures))
+        known = self.history if step % self.read_every == 0 else self._history
+        return known[-1].detector_loss + known[-1].plsr_loss
 
     def _pseudo_labelled(self, index: int) -> LabelledVideo:
         own = self.pseudo_labels.take(self.pseudo_labels.videos == index)
@@ -104,7 +131,7 @@ class Trainer:
         normalised = encoder.normalise(features)
         if self.schedule.student:
             pairs = rng.choice(self.dataset.video_means, (2, len(features), 1))
-            one, other = encoder.normalise(torch.from_numpy(pairs).to(self.device))
+            one, other = encoder.normalise(on_device(pairs, self.device))
             normalised = restyle(normalised, options.student_gain, options.student_shift * (one - other))
         return corrupt(normalised, options)
 
@@ -126,7 +153,7 @@ class Trainer:
         }
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.history = [Metrics(*row) for row in state["history"].tolist()]
+        self._history = [Metrics(*row) for row in state["history"].tolist()]
         self.pseudo_labels = PseudoLabels(**{name: part.numpy() for name, part in part_of(state, "pseudo").items()})
         self.model.load_state_dict(part_of(state, "model"))
         self.average.load_state_dict(part_of(state, "average"))

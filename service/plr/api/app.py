@@ -48,7 +48,7 @@ _WORKERS = 4
 
 def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
     blobs = Blobs(settings.store)
-    runner = Runner(blobs, refiner, settings.device)
+    runner = Runner(blobs, refiner)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Queue]]:
@@ -88,7 +88,7 @@ def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
         if fields.features_id is not None:
             return store.encoded(fields.features_id, fields.rate, fields.offset)
         features = map_npy(body.npy, refiner.info.width) if body.npy else fields.features or []
-        return refiner.encode(features, rate=fields.rate, offset=fields.offset)
+        return refiner.open(features, rate=fields.rate, offset=fields.offset)
 
     def refine_body(body: Body) -> Reply:
         fields = parse(RefineRequest, body.json)

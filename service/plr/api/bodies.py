@@ -3,18 +3,22 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from io import BytesIO
 from tempfile import TemporaryFile
 from typing import IO
 
 from anyio import to_thread
 from fastapi import HTTPException, Request
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.types import Message
 
 from plr.core.errors import InputError, some
 from plr.settings import Settings
 
 MB = 2**20
+# A larger upload, or one of unknown size, goes through a temporary file.
+_IN_MEMORY = 32 * MB
 
 
 @dataclass(frozen=True)
@@ -45,20 +49,44 @@ def _limited_upload(request: Request, settings: Settings) -> Request:
     return _limited(request, settings.max_upload_mb, "send float16, split the video, or raise PLR_MAX_UPLOAD_MB")
 
 
+def _is_small(request: Request) -> bool:
+    return int(request.headers.get("content-length", _IN_MEMORY + 1)) <= _IN_MEMORY
+
+
 def _media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 @asynccontextmanager
 async def raw_body(request: Request, settings: Settings) -> AsyncIterator[IO[bytes]]:
-    """In a temporary file, so that uploads take no memory however many and large they are."""
     if _media_type(request) == "multipart/form-data":
         raise HTTPException(415, "send the .npy file as the whole body (curl --data-binary @file), not as a form")
     limited = _limited_upload(request, settings)
-    with TemporaryFile() as file:
+    with BytesIO() if _is_small(request) else TemporaryFile() as file:
         async for chunk in limited.stream():
-            await to_thread.run_sync(file.write, chunk)
+            if isinstance(file, BytesIO):
+                file.write(chunk)
+            else:
+                await to_thread.run_sync(file.write, chunk)
         yield file
+
+
+@asynccontextmanager
+async def _form(request: Request, settings: Settings) -> AsyncIterator[FormData]:
+    stream = _limited_upload(request, settings).stream()
+    parser = MultiPartParser(
+        request.headers, stream, max_files=4, max_fields=4, max_part_size=settings.max_json_mb * MB
+    )
+    if _is_small(request):
+        parser.spool_max_size = _IN_MEMORY
+    try:
+        form = await parser.parse()
+    except MultiPartException as error:
+        raise HTTPException(400, error.message) from None
+    try:
+        yield form
+    finally:
+        await form.close()
 
 
 def _no_query(request: Request) -> None:
@@ -82,7 +110,7 @@ async def json_or_multipart(request: Request, settings: Settings) -> AsyncIterat
         return
     _no_query(request)
     json_limit = settings.max_json_mb * MB
-    async with _limited_upload(request, settings).form(max_files=4, max_fields=4, max_part_size=json_limit) as form:
+    async with _form(request, settings) as form:
         names = [name for name, _ in form.multi_items()]
         if len(set(names)) < len(names) or not set(names) <= {"features", "request"}:
             raise InputError(f"the form has the parts {some(names)}; send one 'features' file and one 'request'")
@@ -92,4 +120,5 @@ async def json_or_multipart(request: Request, settings: Settings) -> AsyncIterat
         if isinstance(fields, UploadFile) and (fields.size or 0) > json_limit:
             raise HTTPException(413, f"the request part is over {settings.max_json_mb} MB; leave the array out of it")
         content = await fields.read() if isinstance(fields, UploadFile) else fields.encode()
-        yield Body(content, features.file if isinstance(features, UploadFile) else None)
+        # `_file` is the documented way to a spooled file's buffer, which can then be read in place.
+        yield Body(content, features.file._file if isinstance(features, UploadFile) else None)  # type: ignore[attr-defined]

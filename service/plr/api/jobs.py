@@ -22,11 +22,11 @@ def add_job_routes(app: FastAPI, blobs: Blobs, bundle: Bundle, settings: Setting
     # A large job takes many times its size in memory while it is checked.
     one_at_a_time = CapacityLimiter(1)
 
-    def store(content: bytes, key: str | None) -> tuple[JobStatus, range]:
+    def store(content: bytes, key: str | None) -> tuple[JobStatus, list[range]]:
         request = parse(JobRequest, content)
         keep_model(blobs, bundle)
         job = ledger.submit(request, bundle.manifest.checksum, key)
-        return ledger.status(job), job.indices(0)
+        return ledger.status(job), job.runs(job.indices(0))
 
     @app.post("/jobs", status_code=202, openapi_extra=openapi.job_body())
     async def submit_job(

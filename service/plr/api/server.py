@@ -25,7 +25,10 @@ class Server:
         refiner.warm_up()
         self.info = refiner.info
         app = create_app(refiner, settings)
-        config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="on", timeout_graceful_shutdown=30)
+        # httptools is a little faster, but has no limit on headers and drops the body of a request that offers h2c.
+        config = uvicorn.Config(
+            app, http="h11", log_config=None, access_log=False, lifespan="on", timeout_graceful_shutdown=30
+        )
         self._uvicorn = uvicorn.Server(config)
         self._listener = _listen(host, port)
         address, port = self._listener.getsockname()[:2]

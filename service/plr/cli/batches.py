@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -95,9 +94,12 @@ def watch(client: Client, job: str) -> JobStatus:
     with progress_bar() as show:
         while status.state in ("queued", "running"):
             show("videos", status.succeeded + status.failed, status.total, f"{status.state}, {status.failed} failed")
-            time.sleep(pause := min(1.5 * pause, 2))
-            with suppress(*[UnavailableError] * (time.monotonic() - answered < _OUTAGE_SECONDS)):
+            time.sleep(pause := min(1.1 * pause, 2))
+            try:
                 status, answered = client.status(job), time.monotonic()
+            except UnavailableError:
+                if time.monotonic() - answered > _OUTAGE_SECONDS:
+                    raise
     return status
 
 

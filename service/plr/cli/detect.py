@@ -1,7 +1,3 @@
-from typing import Annotated
-
-from typer import Option
-
 from plr.cli.options import (
     Features,
     FileOut,
@@ -14,11 +10,11 @@ from plr.cli.options import (
     Rate,
     SkipMissing,
     Stride,
+    Subset,
     VideoFacts,
     Videos,
     Window,
 )
-from plr.core.errors import InputError, NotFoundError
 
 
 def detect(
@@ -27,9 +23,7 @@ def detect(
     out: FileOut,
     videos: Videos = None,
     annotations: VideoFacts = None,
-    subset: Annotated[
-        str | None, Option(metavar="NAME", help="With --annotations: label this subset's videos.")
-    ] = None,
+    subset: Subset = None,
     skip_missing: SkipMissing = False,
     min_confidence: MinConfidence = None,
     rate: Rate = None,
@@ -41,30 +35,20 @@ def detect(
     fit_duration: FitDuration = False,
 ) -> None:
     """Label videos from scratch."""
-    from plr.cli.labelling import as_segment, check_not_input, described, label_videos
-    from plr.core.annotations import Video, in_subset
-    from plr.core.names import VideoIds
+    from plr.cli.labelling import as_segment, check_not_input, chosen_paths, described, label_videos, read_facts
+    from plr.core.annotations import Video
     from plr.core.timing import timing_of
     from plr.engine.pipeline import Encoded
     from plr.engine.refiner import Refiner
     from plr.formats.features import FeatureFolder
-    from plr.formats.files import read_annotations, read_ids
     from plr.schemas import DetectOptions, parse
 
     parse(DetectOptions, {"min_confidence": min_confidence})
     timing = timing_of(rate, offset, stride, window, offset_frames, fps, fit_duration)
-    if subset is not None and annotations is None:
-        raise InputError("--subset needs --annotations; give the file that says which subset each video is in")
-    folder = FeatureFolder(features)
-    facts = read_annotations(annotations, need_labels=False) if annotations else {}
+    facts = read_facts(annotations, subset)
     check_not_input(out, annotations, "annotations")
-    names = read_ids(videos) if videos else folder.names
-    if subset is not None:
-        facts = in_subset(facts, subset)
-        names = VideoIds(facts).resolve(names, "--videos", f"subset {subset!r}") if videos else list(facts)
-    paths = folder.paths(folder.present(names, skip_missing))
-    if not paths:
-        raise NotFoundError(f"{features} has no feature file for any of the chosen videos; check --features")
+    among = None if subset is None else facts
+    paths = chosen_paths(FeatureFolder(features), videos, among, f"subset {subset!r}", skip_missing)
     refiner = Refiner.load(model)
 
     def label(_: str, video: Encoded) -> Video:

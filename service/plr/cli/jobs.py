@@ -14,7 +14,9 @@ from plr.cli.options import (
     Offset,
     OffsetFrames,
     Rate,
+    SkipMissing,
     Stride,
+    Subset,
     Tolerance,
     VideoFacts,
     Videos,
@@ -45,6 +47,8 @@ def submit(
     max_shift: MaxShift = None,
     min_confidence: MinConfidence = None,
     annotations: VideoFacts = None,
+    subset: Subset = None,
+    skip_missing: SkipMissing = False,
     rate: Rate = None,
     offset: Offset = None,
     stride: Stride = None,
@@ -56,13 +60,11 @@ def submit(
 ) -> None:
     """Upload what the server lacks, start a job and print its id."""
     from plr.cli.batches import report, uploaded_items, watch, write_results
-    from plr.cli.labelling import check_not_input, check_out, described
+    from plr.cli.labelling import check_not_input, check_out, chosen_paths, described, read_candidates, read_facts
     from plr.client import Client
     from plr.core.grid import TimeGrid
-    from plr.core.names import VideoIds
     from plr.core.timing import timing_of
     from plr.formats.features import FeatureFolder
-    from plr.formats.files import read_annotations, read_ids
     from plr.job_schemas import JobOptions
     from plr.schemas import parse
 
@@ -73,10 +75,14 @@ def submit(
     parse(JobOptions, options)
     timing = timing_of(rate, offset, stride, window, offset_frames, fps, fit_duration)
     files = FeatureFolder(folder or features or Path())
-    rough = {n: v for n, v in read_annotations(candidates).items() if v.segments is not None} if candidates else {}
-    names = read_ids(videos) if videos else list(rough) if candidates else files.names
-    paths = files.paths(VideoIds(rough).resolve(names, "--videos", "the candidates") if candidates else names)
-    facts = described(paths, read_annotations(annotations, need_labels=False) if annotations else rough)
+    rough, facts = read_candidates(candidates) if candidates else {}, read_facts(annotations, subset)
+    if candidates and subset is not None:
+        raise InputError("--candidates and --subset both choose the videos; give one of them")
+    among, place = (
+        (rough, "the candidates") if candidates else (None if subset is None else facts, f"subset {subset!r}")
+    )
+    paths = chosen_paths(files, videos, among, place, skip_missing)
+    facts = described(paths, facts if annotations else rough)
     if out:
         check_out(out)
         check_not_input(out, candidates, "candidates")

@@ -34,6 +34,7 @@ VideoFacts = Annotated[
 Videos = Annotated[
     Path | None, Option(metavar="IDS.txt", help="One video id a line. Default: every file in the folder.")
 ]
+Subset = Annotated[str | None, Option(metavar="NAME", help="With --annotations: label this subset's videos.")]
 MinConfidence = Annotated[float | None, Option(metavar="X", help="Default: the model's. 0 keeps everything, for mAP.")]
 Tolerance = Annotated[
     float | None, Option(metavar="X", help="Expected error of each edge, as a share of the length. Default: 0.1.")

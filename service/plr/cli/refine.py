@@ -38,20 +38,19 @@ def refine(
     fit_duration: FitDuration = False,
 ) -> None:
     """Tighten the intervals in a file."""
-    from plr.cli.labelling import as_segment, check_not_input, described, label_videos
+    from plr.cli.labelling import as_segment, check_not_input, described, label_videos, read_candidates, read_facts
     from plr.core.annotations import Video
     from plr.core.timing import timing_of
     from plr.engine.pipeline import Encoded
     from plr.engine.refiner import Refiner
     from plr.formats.features import FeatureFolder
-    from plr.formats.files import read_annotations
     from plr.schemas import RefineOptions, parse
 
     given = {"max_shift": max_shift} | ({} if tolerance is None else {"tolerance": tolerance})
     options = parse(RefineOptions, {"candidates": [], **given}).model_dump(exclude={"candidates"})
     timing = timing_of(rate, offset, stride, window, offset_frames, fps, fit_duration)
-    rough = {name: video for name, video in read_annotations(candidates).items() if video.segments is not None}
-    facts = described(rough, read_annotations(annotations, need_labels=False)) if annotations else rough
+    rough = read_candidates(candidates)
+    facts = described(rough, read_facts(annotations, None)) if annotations else rough
     check_not_input(out, candidates, "candidates")
     check_not_input(out, annotations, "annotations")
     paths = FeatureFolder(features).paths(rough)

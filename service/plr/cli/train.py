@@ -12,7 +12,7 @@ from plr.core.errors import InputError
 log = logging.getLogger(__name__)
 
 
-def _changes(settings: list[str]) -> dict[str, Any]:
+def parse_changes(settings: list[str]) -> dict[str, Any]:
     changes = {}
     for setting in settings:
         name, equals, value = setting.partition("=")
@@ -74,7 +74,7 @@ def train(
     from plr_train.options import Options
 
     chosen = {"detector": detector, "method": method, "seed": seed}
-    options = Options.preset(preset, **chosen | _changes(settings or []))
+    options = Options.preset(preset, **chosen | parse_changes(settings or []))
     timing = timing_of(rate, offset, stride, window, offset_frames, fps, fit_duration)
     if labelled and label_rate is not None:
         raise InputError("--labelled and --label-rate both choose the labelled videos; give one of them")

@@ -43,14 +43,22 @@ def as_array(features: ArrayLike) -> NDArray[Any]:
         raise InputError("the feature rows differ in length; give every row the same width") from None
 
 
+def as_float32(array: NDArray[Any]) -> FloatArray:
+    """C-ordered. What is beyond float32's range becomes infinite."""
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(array, dtype=np.float32)
+
+
+def is_finite(array: FloatArray) -> bool:
+    # min and max pass NaN on and need no second array.
+    return bool(np.isfinite(array.min()) and np.isfinite(array.max()))
+
+
 def as_features(features: ArrayLike, width: int | None = None, first_row: int = 0) -> FloatArray:
     """Checked features as a C-ordered float32 array, copied only where they were not that already."""
     array = as_array(features)
     check_layout(array.shape, array.dtype, width)
-    with np.errstate(over="ignore"):
-        array = np.ascontiguousarray(array, dtype=np.float32)
-    # min and max pass NaN on and need no second array.
-    if not (np.isfinite(array.min()) and np.isfinite(array.max())):
+    if not is_finite(array := as_float32(array)):
         row, column = divmod(int(np.isfinite(array).argmin()), array.shape[1])
         raise InputError(
             f"the features hold NaN or infinity, first at row {first_row + row}, column {column}; "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plr.core.arrays import FloatArray
+from plr.core.arrays import FloatArray, as_float32
 from plr.core.errors import InputError
 
 MAX_RATE_GAP = 2.0
@@ -68,8 +68,10 @@ def interpolate(features: NDArray[Any], rows: int, part: slice = slice(None)) ->
     at = np.clip((np.arange(*part.indices(rows)) + 0.5) * (len(features) / rows) - 0.5, 0, len(features) - 1)
     below = at.astype(np.int64)
     share = (at - below).astype(np.float32)[:, None]
-    resized = np.ascontiguousarray(features[below], np.float32) * (1 - share)
-    resized += np.asarray(features[np.minimum(below + 1, len(features) - 1)], np.float32) * share
+    # Values that are not finite pass through, for the caller to report.
+    with np.errstate(invalid="ignore"):
+        resized = as_float32(features[below]) * (1 - share)
+        resized += as_float32(features[np.minimum(below + 1, len(features) - 1)]) * share
     return resized
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +12,8 @@ from typing import Any
 
 from plr.core.errors import BundleError, InputError, TooNewError
 from plr.core.files import write_file
-from plr.engine.manifest import FORMAT_VERSION, Graph, Manifest, ModelSpec
-from plr.schemas import parse
+from plr.engine.manifest import FORMAT_VERSION, Manifest, ModelSpec
+from plr.schemas import as_json, parse
 
 MANIFEST = "manifest.json"
 _REPAIR = "copy the bundle again, or make a new one with plr export"
@@ -54,10 +55,10 @@ def read_manifest(folder: Path) -> Manifest:
 @dataclass(frozen=True)
 class Bundle:
     manifest: Manifest
-    graphs: dict[Graph, bytes]
+    graphs: dict[str, bytes]
 
     @classmethod
-    def of(cls, spec: ModelSpec, graphs: dict[Graph, bytes]) -> "Bundle":
+    def of(cls, spec: ModelSpec, graphs: dict[str, bytes]) -> "Bundle":
         hashes = {graph: hashlib.sha256(content).hexdigest() for graph, content in graphs.items()}
         fields = spec.model_dump(mode="json") | {"format_version": FORMAT_VERSION, "graphs": hashes}
         return cls(Manifest.model_validate(fields | {"checksum": _checksum(fields)}), graphs)
@@ -65,21 +66,23 @@ class Bundle:
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
         manifest = read_manifest(folder)
-        graphs = {}
-        for graph, expected in manifest.graphs.items():
+
+        def content(graph: str) -> bytes:
             path = folder / manifest.file_name(graph)
             if not path.is_file():
                 raise BundleError(f"the bundle is damaged: {path} is missing; {_REPAIR}")
-            graphs[graph] = path.read_bytes()
-            if hashlib.sha256(graphs[graph]).hexdigest() != expected:
+            if hashlib.sha256(found := path.read_bytes()).hexdigest() != manifest.graphs[graph]:
                 raise BundleError(f"the bundle is damaged: {path} does not match its hash; {_REPAIR}")
-        return cls(manifest, graphs)
+            return found
+
+        with ThreadPoolExecutor() as pool:
+            return cls(manifest, dict(zip(manifest.graphs, pool.map(content, manifest.graphs), strict=True)))
 
     def files(self) -> dict[str, bytes]:
         """In the order to write them: the manifest is last."""
         graphs = {self.manifest.file_name(graph): content for graph, content in self.graphs.items()}
         # The checksum is of the fields that were stored, so a newer schema's defaults must not join them.
-        return graphs | {MANIFEST: f"{self.manifest.model_dump_json(indent=2, exclude_unset=True)}\n".encode()}
+        return graphs | {MANIFEST: as_json(self.manifest, exclude_unset=True)}
 
     def write(self, folder: Path) -> None:
         for name, content in self.files().items():

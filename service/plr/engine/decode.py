@@ -19,14 +19,12 @@ _ALWAYS_KEEP = 0.1
 def propose(network: Network, latent: FloatArray, decoding: Decoding) -> tuple[FloatArray, FloatArray]:
     """Run the detector over a video of any length -> spans [P, 2] and scores [P, C], before NMS"""
     if (windowing := decoding.windowing) is None:
-        return network.propose(latent)
+        return network.propose(latent)[:2]
     all_spans, all_scores = [], []
     for first in range(0, len(latent), windowing.rows):
         seen = max(first - windowing.before, 0)
-        spans, scores = network.propose(latent[seen : first + windowing.rows + windowing.after])
-        # Row i covers i - 0.5 to i + 0.5.
-        start = spans[:, 0] + 0.5 - (first - seen)
-        own = ((start >= 0) | (first == 0)) & (start < windowing.rows) & (scores > decoding.min_score).any(axis=1)
+        spans, scores, anchors = network.propose(latent[seen : first + windowing.rows + windowing.after])
+        own = ((anchors - (first - seen)) // windowing.rows == 0) & (scores > decoding.min_score).any(axis=1)
         all_spans.append(spans[own] + seen)
         all_scores.append(scores[own])
     return np.concatenate(all_spans), np.concatenate(all_scores)

@@ -3,17 +3,24 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from plr.core.arrays import FloatArray
 from plr.core.grid import TimeGrid
 from plr.schemas import Report
+from plr.settings import Precision
 
 FORMAT_VERSION = 1
 # A longer video goes through the networks in overlapping chunks.
 CHUNK_ROWS = 8192
 
-Graph = Literal["encoder", "detector", "refiner"]
+Part = Literal["encoder", "detector", "refiner"]
+PARTS: tuple[Part, ...] = ("encoder", "detector", "refiner")
+
+
+def graph_name(part: Part, precision: Precision) -> str:
+    """A bundle has each part in float32, and a wide encoder and detector in the other precisions too."""
+    return part if precision == "float32" else f"{part}-{precision}"
 
 
 class _Stored(BaseModel):
@@ -21,7 +28,7 @@ class _Stored(BaseModel):
 
 
 class Windowing(_Stored):
-    """The detector answers for the spans that start in `rows` rows at a time, and also sees those around them."""
+    """The detector answers for the anchors in `rows` rows at a time, and also sees those around them."""
 
     rows: PositiveInt
     before: NonNegativeInt
@@ -95,11 +102,17 @@ class ModelSpec(_Stored):
 class Manifest(ModelSpec):
     format_version: PositiveInt
     # The SHA-256 of each graph.
-    graphs: dict[Graph, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]] = Field(min_length=3)
-
+    graphs: dict[Annotated[str, Field(pattern="^[a-z0-9-]+$")], Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]
     # The SHA-256 of all the other fields.
     checksum: str
 
-    def file_name(self, graph: Graph) -> str:
+    @field_validator("graphs")
+    @classmethod
+    def _has_every_part(cls, graphs: dict[str, str]) -> dict[str, str]:
+        if not graphs.keys() >= set(PARTS):
+            raise ValueError(f"it must name the {', '.join(PARTS)}")
+        return graphs
+
+    def file_name(self, graph: str) -> str:
         # Named by content, so a new model's graphs can be put beside an old one's before the switch.
         return f"{graph}-{self.graphs[graph][:12]}.onnx"

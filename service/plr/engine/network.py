@@ -2,7 +2,13 @@
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from plr.core.arrays import FloatArray, IntArray
+from plr.engine.manifest import Synthesis
+
+# Spans a call to the refiner: few enough to stay in the processor's cache.
+MOST_SPANS = 256
 
 
 class Query(NamedTuple):
@@ -13,6 +19,22 @@ class Query(NamedTuple):
     jitter: FloatArray  # [K, 2]
     noise: FloatArray  # [K, bins, W]
 
+    def inputs(self) -> dict[str, np.ndarray]:
+        """For a batch of one video."""
+        return self._replace(spans=self.spans[None], labels=self.labels[None])._asdict()
+
+
+def fixed_draws(synthesis: Synthesis) -> tuple[FloatArray, FloatArray]:
+    """Jitter [K, 2] and noise [K, bins, W] for boundary synthesis: the same for every request."""
+    # RandomState, whose stream NumPy promises never to change. Opposite pairs add no net drift.
+    rng = np.random.RandomState(0)
+
+    def paired(scale: float, *shape: int) -> FloatArray:
+        half = rng.standard_normal((synthesis.votes // 2, *shape)) * scale
+        return np.concatenate([half, -half, np.zeros((synthesis.votes % 2, *shape))]).astype(np.float32)
+
+    return paired(synthesis.jitter, 2).clip(-0.4, 0.4), paired(synthesis.noise, *synthesis.noise_shape)
+
 
 class Refined(NamedTuple):
     shift: FloatArray  # [N, 2]
@@ -20,13 +42,21 @@ class Refined(NamedTuple):
     predicted: IntArray  # [N]
     support: FloatArray  # [N, S]: logits in favour of the refined segment
     mie: FloatArray  # [N]
+    read: FloatArray  # [N, 2]: the stretch of the latent that the result depends on
+
+
+class Proposed(NamedTuple):
+    """Before NMS."""
+
+    spans: FloatArray  # [P, 2]
+    scores: FloatArray  # [P, C]
+    anchors: FloatArray  # [P]: the row from which each was seen
 
 
 class Network(Protocol):
     def encode(self, features: FloatArray) -> FloatArray:
         """[T, width] -> latent [T, D]"""
 
-    def propose(self, latent: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """-> spans [P, 2] and scores [P, C], before NMS"""
+    def propose(self, latent: FloatArray) -> Proposed: ...
 
     def refine(self, latent: FloatArray, query: Query) -> Refined: ...

@@ -1,41 +1,69 @@
 """The ONNX side of the pipeline's `Network` protocol."""
 
+import logging
+import threading
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from cachetools import cached
 
 from plr.core.arrays import FloatArray
+from plr.engine.buckets import Buckets
 from plr.engine.bundle import Bundle
-from plr.engine.network import Query, Refined
-from plr.engine.runtime import onnxruntime, open_sessions
-from plr.settings import Device
+from plr.engine.manifest import PARTS, Manifest, Part, graph_name
+from plr.engine.network import Proposed, Query, Refined
+from plr.engine.runtime import choose_device, has_fast_int8, onnxruntime, open_session
+from plr.settings import Compute, Precision
+
+log = logging.getLogger(__name__)
 
 # After a video longer than this, the runtime hands its working memory back.
 _LONG_ROWS = 16_384
 
 
+def _precision(manifest: Manifest, compute: Compute) -> Precision:
+    if compute.precision == "auto":
+        verified = manifest.report and manifest.report.int8 and manifest.report.int8.passed
+        return "int8" if verified and compute.device == "cpu" and has_fast_int8() else "float32"
+    if graph_name("encoder", compute.precision) not in manifest.graphs:
+        log.warning(
+            "Running in float32: this model has no %s graphs, as it would not gain from them.", compute.precision
+        )
+        return "float32"
+    return compute.precision
+
+
 class OnnxNetwork:
     """Safe to call from several threads."""
 
-    def __init__(self, bundle: Bundle, device: Device) -> None:
-        graphs = [bundle.graphs["encoder"], bundle.graphs["detector"], bundle.graphs["refiner"]]
-        (self._encoder, self._detector, self._refiner), self.device = open_sessions(graphs, device)
+    def __init__(self, bundle: Bundle, compute: Compute) -> None:
+        self.device = choose_device(compute.device, bundle.graphs["refiner"])
+        compute = replace(compute, device=self.device)
+        self.precision = _precision(bundle.manifest, compute)
+        graphs = {part: bundle.graphs.get(graph_name(part, self.precision), bundle.graphs[part]) for part in PARTS}
+        any_length = replace(compute, cuda_graphs=False)
+        # Opened on first use, so that refining never pays for the detector's.
+        opened = cached({}, condition=threading.Condition())
+        self._session = opened(lambda part: open_session(graphs[part], any_length, videos=1))
+        self._buckets = Buckets(graphs, bundle.manifest, compute) if compute.cuda_graphs else None
         self._release = onnxruntime().RunOptions()
         arenas = "cpu:0;gpu:0" if self.device == "cuda" else "cpu:0"
         self._release.add_run_config_entry("memory.enable_memory_arena_shrinkage", arenas)
 
     def encode(self, features: FloatArray) -> FloatArray:
-        return self._run(self._encoder, features)[0]
+        return self._run("encoder", features)[0]
 
-    def propose(self, latent: FloatArray) -> tuple[FloatArray, FloatArray]:
-        spans, scores = self._run(self._detector, latent)
-        return spans, scores
+    def propose(self, latent: FloatArray) -> Proposed:
+        return Proposed(*self._run("detector", latent))
 
     def refine(self, latent: FloatArray, query: Query) -> Refined:
-        batched = query._replace(spans=query.spans[None], labels=query.labels[None])
-        return Refined(*self._run(self._refiner, latent, **batched._asdict()))
+        return Refined(*self._run("refiner", latent, query))
 
-    def _run(self, session: Any, rows: FloatArray, **others: np.ndarray) -> list[Any]:
-        inputs = {"rows": rows[None], "mask": np.ones((1, len(rows), 1), np.float32), **others}
-        outputs = session.run(None, inputs, self._release if len(rows) > _LONG_ROWS else None)
+    def _run(self, part: Part, rows: FloatArray, query: Query | None = None) -> list[Any]:
+        if self._buckets and (outputs := self._buckets.run(part, rows, query)):
+            return outputs
+        inputs = {"rows": rows[None], "mask": np.ones((1, len(rows), 1), np.float32)}
+        inputs |= query.inputs() if query else {}
+        outputs = self._session(part).run(None, inputs, self._release if len(rows) > _LONG_ROWS else None)
         return [output[0] for output in outputs]

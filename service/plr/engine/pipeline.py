@@ -3,33 +3,40 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from plr.core.arrays import FloatArray, IntArray, as_array, as_features, check_layout, check_values
+from plr.core.arrays import (
+    FloatArray,
+    IntArray,
+    as_array,
+    as_features,
+    as_float32,
+    check_layout,
+    check_values,
+    is_finite,
+)
 from plr.core.errors import InputError, about, some
-from plr.core.grid import TimeGrid, interpolate, resize, resized_grid, rows_at
+from plr.core.grid import TimeGrid, interpolate, resized_grid, rows_at
 from plr.core.layout import keep_layout
 from plr.core.segments import check_interval, distinct
 from plr.core.weights import awl_weight
+from plr.engine.batching import refine_in_batches
 from plr.engine.decode import decode, propose
-from plr.engine.manifest import CHUNK_ROWS, ModelSpec, Synthesis
-from plr.engine.network import Network, Query, Refined
+from plr.engine.latent import Latent, joined
+from plr.engine.manifest import CHUNK_ROWS, ModelSpec
+from plr.engine.network import Network, Query, Refined, fixed_draws
 from plr.schemas import DEFAULT_TOLERANCE, Candidate, DetectOptions, Interval, RefinedSegment, RefineOptions
-
-# Candidates a call to the network: few enough to stay in the cache.
-_BATCH = 256
-# In a span's lengths to either side: beyond its furthest move, the votes' jitter and their context.
-_REFINER_REACH = 8
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """A video that has been through one model's encoder."""
+    """A video as one model's encoder sees it."""
 
-    latent: FloatArray
+    latent: Latent
     grid: TimeGrid
     extent: tuple[float, float]
     made_by: "Pipeline"
@@ -50,18 +57,6 @@ class Moved(NamedTuple):
         return Moved._make(column[indices] for column in self)
 
 
-def fixed_draws(synthesis: Synthesis) -> tuple[FloatArray, FloatArray]:
-    """Jitter [K, 2] and noise [K, bins, W] for boundary synthesis: the same for every request."""
-    # RandomState, whose stream NumPy promises never to change. Opposite pairs add no net drift.
-    rng = np.random.RandomState(0)
-
-    def paired(scale: float, *shape: int) -> FloatArray:
-        half = rng.standard_normal((synthesis.votes // 2, *shape)) * scale
-        return np.concatenate([half, -half, np.zeros((synthesis.votes % 2, *shape))]).astype(np.float32)
-
-    return paired(synthesis.jitter, 2).clip(-0.4, 0.4), paired(synthesis.noise, *synthesis.noise_shape)
-
-
 class Pipeline:
     def __init__(self, network: Network, spec: ModelSpec) -> None:
         self._network, self._spec = network, spec
@@ -71,29 +66,37 @@ class Pipeline:
     def model_rows(self, rows: int, grid: TimeGrid) -> int:
         return self._spec.resize_rows or rows_at(self._spec.grid.rate, rows, grid)
 
-    def encode(self, features: ArrayLike, grid: TimeGrid) -> Encoded:
+    def open(self, features: ArrayLike, grid: TimeGrid) -> Encoded:
+        """Rows are encoded when they are first needed. Those of a long video are also checked only then."""
         array = as_array(features)
         check_layout(array.shape, array.dtype, self._spec.width)
-        rows = self.model_rows(len(array), grid)
-        if max(rows, len(array)) <= CHUNK_ROWS:
-            latent = self._network.encode(resize(as_features(array), grid, rows)[0])
-        else:
-            latent = self._encode_long(array, rows)
+        rows, checked = self.model_rows(len(array), grid), len(array) <= CHUNK_ROWS
+        if checked:
+            array = as_features(array)
+        elif self._spec.resize_rows:
+            check_values(array)
+
+        def read(part: slice) -> FloatArray:
+            values = as_float32(array[part]) if rows == len(array) else interpolate(array, rows, part)
+            if not (checked or is_finite(values)):
+                check_values(array)
+            return values
+
+        def encode(parts: list[slice]) -> FloatArray:
+            return self._network.encode(joined([read(part) for part in parts]))
+
+        latent = Latent(rows, self._latent_width, self._spec.encoder_reach, encode)
         model_grid = grid if rows == len(array) else resized_grid(grid, len(array), rows)
         return Encoded(latent, model_grid, grid.extent(len(array)), self)
 
-    def _encode_long(self, array: NDArray[Any], rows: int) -> FloatArray:
-        """In chunks that overlap by all that a row depends on, so they change no result."""
-        check_values(array)
-        reach, size = (self._spec.encoder_reach, CHUNK_ROWS) if self._spec.encoder_reach else (0, rows)
-        latent: FloatArray = np.empty(0)
-        for first in range(0, rows, size):
-            seen = slice(max(first - reach, 0), first + size + reach)
-            chunk = as_features(array[seen]) if rows == len(array) else interpolate(array, rows, seen)
-            encoded = self._network.encode(chunk)[first - seen.start :][:size]
-            latent = latent if first else np.empty((rows, encoded.shape[1]), encoded.dtype)
-            latent[first : first + size] = encoded
-        return latent
+    def encode(self, features: ArrayLike, grid: TimeGrid) -> Encoded:
+        video = self.open(features, grid)
+        video.latent.whole()
+        return video
+
+    @cached_property
+    def _latent_width(self) -> int:
+        return self._network.encode(np.zeros((1, self._spec.width), np.float32)).shape[1]
 
     def refine(self, video: Encoded, options: RefineOptions) -> list[RefinedSegment]:
         """One segment for each candidate, in order."""
@@ -126,7 +129,8 @@ class Pipeline:
     def detections(self, video: Encoded) -> tuple[FloatArray, IntArray, FloatArray]:
         """The detector's own segments -> spans in seconds, classes (-1 for none) and scores, the best first"""
         decoding = self._spec.decoding
-        rows, labels, scores = decode(*propose(self._network, video.latent, decoding), len(video.latent), decoding)
+        proposed = propose(self._network, video.latent.whole(), decoding)
+        rows, labels, scores = decode(*proposed, len(video.latent), decoding)
         spans = video.grid.to_seconds(rows).clip(*video.extent)
         in_video = spans[:, 1] > spans[:, 0]
         return spans[in_video], labels[in_video], scores[in_video]
@@ -145,34 +149,19 @@ class Pipeline:
         if len(given) == 0:
             support = np.empty((0, len(self._spec.calibration.refined.weights)))
             return Moved(given, given, given, labels, labels, support, np.empty(0))
+        shared = np.array([tolerance], np.float32), np.array([trust], np.float32), *self._draws
+
+        def refine(latent: FloatArray, rows: FloatArray, own: IntArray) -> Refined:
+            return self._network.refine(latent, Query(rows, labels[own], *shared))
+
         inside = given.clip(*video.extent)
-        refined = self._run_refiner(video.latent, video.grid.to_rows(inside), labels, tolerance, trust)
+        refined = refine_in_batches(refine, video.latent, video.grid.to_rows(inside), tolerance)
         shift, std = (column.astype(np.float64) / video.grid.rate for column in (refined.shift, refined.std))
         spans = (inside + shift).clip(*video.extent)
         # A span pushed off the end of the video has nothing left, so it stays where it was.
         spans = np.where(spans[:, 1:] > spans[:, :1], spans, inside) if tolerance * trust else given
         labels = np.where(labels < 0, refined.predicted, labels)
         return Moved(given, spans, std, labels, refined.predicted, refined.support, refined.mie)
-
-    def _run_refiner(
-        self, latent: FloatArray, spans: FloatArray, labels: IntArray, tolerance: float, trust: float
-    ) -> Refined:
-        """In batches of spans that start in the same chunk, each with only the stretch of latent that it can read."""
-        shared = np.array([tolerance], np.float32), np.array([trust], np.float32), *self._draws
-        chunks = (spans[:, 0] // CHUNK_ROWS).clip(0, (len(latent) - 1) // CHUNK_ROWS).astype(np.int64)
-        order, batches = np.argsort(chunks, kind="stable"), []
-        for group in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1):
-            for own in (group[i : i + _BATCH] for i in range(0, len(group), _BATCH)):
-                reach = _REFINER_REACH * np.diff(spans[own])[:, 0] + 2
-                # Whole chunks, so that a span's rounding hardly ever depends on the others in its batch.
-                low, high = (spans[own, 0] - reach).min(), (spans[own, 1] + reach).max()
-                first, stop = max(int(low // CHUNK_ROWS), 0) * CHUNK_ROWS, (int(high // CHUNK_ROWS) + 1) * CHUNK_ROWS
-                rows = (spans[own] - first).astype(np.float32)
-                # float32 can round a very short span to nothing.
-                rows[:, 1] = np.maximum(rows[:, 1], np.nextafter(rows[:, 0] + 1e-3, np.inf))
-                batches.append(self._network.refine(latent[first:stop], Query(rows, labels[own], *shared)))
-        back = np.argsort(order)
-        return Refined(*(np.concatenate(column)[back] for column in zip(*batches, strict=True)))
 
     def _check(self, candidate: Candidate, number: int, video: Encoded) -> int:
         """The candidate's class index, or -1 if it has no label."""

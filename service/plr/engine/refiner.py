@@ -16,15 +16,15 @@ from plr.engine.bundle import Bundle
 from plr.engine.onnx_network import OnnxNetwork
 from plr.engine.pipeline import Encoded, Pipeline
 from plr.schemas import DEFAULT_TOLERANCE, DetectOptions, GridFields, ModelInfo, RefineOptions, Reply, parse
-from plr.settings import Device, Settings
+from plr.settings import Compute, Device, Settings
 
 
 class Refiner:
     """A loaded model. Its methods may be called from several threads."""
 
-    def __init__(self, bundle: Bundle, device: Device) -> None:
-        manifest, network = bundle.manifest, OnnxNetwork(bundle, device)
-        self.bundle, self._manifest = bundle, manifest
+    def __init__(self, bundle: Bundle, compute: Compute) -> None:
+        manifest, network = bundle.manifest, OnnxNetwork(bundle, compute)
+        self.bundle, self.compute, self._manifest = bundle, compute, manifest
         self._pipeline = Pipeline(network, manifest)
         self._labelled = frozenset(manifest.training_ids)
         self._trained = VideoIds((*manifest.training_ids, *manifest.unlabelled_ids))
@@ -39,14 +39,15 @@ class Refiner:
             offset=manifest.grid.offset,
             min_confidence=manifest.calibration.min_confidence,
             device=network.device,
+            precision=network.precision,
             report=manifest.report,
         )
 
     @classmethod
     def load(cls, model: str | os.PathLike[str], device: Device | None = None) -> "Refiner":
-        """Open a bundle, on `device` or else on PLR_DEVICE."""
+        """Open a bundle, to run as the PLR_* settings say. `device` overrides PLR_DEVICE."""
         settings = Settings.load() if device is None else Settings.load(device=device)
-        return cls(Bundle.read(Path(model)), settings.device)
+        return cls(Bundle.read(Path(model)), settings.compute)
 
     def warm_up(self) -> None:
         """Run every graph once, so that the first caller does not pay for their start."""
@@ -71,6 +72,10 @@ class Refiner:
     def encode(self, features: ArrayLike, *, rate: float | None = None, offset: float | None = None) -> Encoded:
         """Do the costly part once. The result replaces `features` in `refine` and `detect`."""
         return self._pipeline.encode(features, self.grid(rate, offset))
+
+    def open(self, features: ArrayLike, *, rate: float | None = None, offset: float | None = None) -> Encoded:
+        """As `encode`, but each row is encoded when a call first needs it, so `features` must not change meanwhile."""
+        return self._pipeline.open(features, self.grid(rate, offset))
 
     def refine(
         self,
@@ -105,7 +110,7 @@ class Refiner:
 
     def _encoded(self, features: ArrayLike | Encoded, rate: float | None, offset: float | None) -> Encoded:
         if not isinstance(features, Encoded):
-            return self.encode(features, rate=rate, offset=offset)
+            return self.open(features, rate=rate, offset=offset)
         if features.made_by is not self._pipeline:
             raise InputError("this video was encoded by another Refiner; encode it again with this one")
         if rate is not None or offset is not None:

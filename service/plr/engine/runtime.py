@@ -1,14 +1,16 @@
 """ONNX Runtime sessions on the device that was asked for."""
 
 import logging
+import math
 import os
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from plr.core.errors import SetupError, missing_extra
-from plr.settings import Device
+from plr.settings import Compute, Device
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +18,8 @@ _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # The default search times every kernel again for each new input length. TF32 is off because
 # export checks the graphs in float32, and Winograd's convolution would amplify its rounding.
 _CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
+_CPU_QUOTA, _CPU_INFO = Path("/sys/fs/cgroup/cpu.max"), Path("/proc/cpuinfo")
+_DOT_PRODUCTS = {"avx_vnni", "avx512_vnni", "asimddp"}
 
 
 def onnxruntime() -> ModuleType:
@@ -44,30 +48,52 @@ def _why_no_cuda(built_with_cuda: bool) -> str:
     return "ONNX Runtime could not start CUDA; check that nvidia-smi shows a GPU and a driver for CUDA 13"
 
 
-def open_sessions(graphs: list[bytes], device: Device) -> tuple[list[Any], Device]:
-    """One session for each graph, and the device that they really run on."""
-    ort = onnxruntime()
-    options = ort.SessionOptions()
-    options.log_severity_level = 3
-    # The sessions run one after another; an idle one's threads must not spin on the cores that the next needs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Plans are kept for each input shape, and nearly every video has a new one.
-    options.enable_mem_pattern = False
-    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) < (os.cpu_count() or 1):
-        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+def _cores() -> int | None:
+    """How many this process may keep busy, if that is fewer than the machine has. ONNX Runtime counts them all."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # A container's quota, or "max".
+    with suppress(OSError, ValueError):
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores if cores < (os.cpu_count() or 1) else None
 
+
+def has_fast_int8() -> bool:
+    """Without an instruction for dot products, int8 is no faster than float32. Only Linux tells us."""
+    with suppress(OSError):
+        return not _DOT_PRODUCTS.isdisjoint(_CPU_INFO.read_text().split())
+    return False
+
+
+def choose_device(device: Device, graph: bytes) -> Device:
+    """The one that sessions will really run on, tried with `graph`."""
+    ort = onnxruntime()
     built_with_cuda = _CUDA in ort.get_available_providers()
     if device != "cpu" and built_with_cuda:
         ort.preload_dlls()
-        providers = [(_CUDA, _CUDA_OPTIONS), _CPU]
-        sessions = [ort.InferenceSession(graph, options, providers) for graph in graphs]
         # The GPU build lists CUDA on any machine and falls back by itself: only a session knows.
-        if all(_CUDA in session.get_providers() for session in sessions):
-            for session in sessions:
-                session.disable_fallback()
-            return sessions, "cuda"
+        if _CUDA in open_session(graph, Compute("cuda")).get_providers():
+            return "cuda"
     if device == "cuda":
         raise SetupError(f"PLR_DEVICE is cuda, but {_why_no_cuda(built_with_cuda)}, or set PLR_DEVICE=cpu")
     if device == "auto" and "onnxruntime-gpu" in _installed_builds():
         log.warning("Running on the CPU: %s.", _why_no_cuda(built_with_cuda))
-    return [ort.InferenceSession(graph, options, [_CPU]) for graph in graphs], "cpu"
+    return "cpu"
+
+
+def open_session(graph: bytes, compute: Compute, **sizes: int) -> Any:
+    """`sizes` fixes some of the graph's named dimensions, so that what depends on them is worked out once."""
+    ort = onnxruntime()
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    # Idle threads would spin on cores that the next session, the event loop or another worker needs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Plans are kept for each input shape, and nearly every video has a new one.
+    options.enable_mem_pattern = False
+    options.intra_op_num_threads = compute.threads or _cores() or 0
+    for name, size in sizes.items():
+        options.add_free_dimension_override_by_name(name, size)
+    cuda = _CUDA, _CUDA_OPTIONS | {"enable_cuda_graph": str(int(compute.cuda_graphs))}
+    session = ort.InferenceSession(graph, options, [cuda, _CPU] if compute.device == "cuda" else [_CPU])
+    session.disable_fallback()
+    return session

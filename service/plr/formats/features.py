@@ -57,6 +57,9 @@ def map_npy(file: IO[bytes], width: int | None = None) -> NDArray[Any]:
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     dtype, shape, order, offset = _layout(file.read(_HEADER_BYTES), size, width)
+    if isinstance(file, io.BytesIO):
+        # getvalue shares the buffer, and unlike getbuffer lets the file be closed.
+        return np.ndarray(shape, dtype, file.getvalue(), offset, order=order)
     return np.memmap(file, dtype, "r", offset, shape, order)
 
 
@@ -99,6 +102,9 @@ class FeatureFolder:
         if not self._files:
             raise NotFoundError(f"{folder} holds no .npy files; save each video's features as <video id>.npy")
         self.ids = VideoIds(self._files)
+
+    def __str__(self) -> str:
+        return str(self._folder)
 
     @property
     def names(self) -> list[str]:

@@ -11,20 +11,27 @@ from cachetools import LRUCache, cached
 from plr.core.arrays import check_values
 from plr.core.errors import NotFoundError, some
 from plr.core.grid import TimeGrid
+from plr.engine.manifest import CHUNK_ROWS
 from plr.engine.pipeline import Encoded
 from plr.engine.refiner import Refiner
 from plr.formats.features import features_id_of, map_npy
 from plr.jobs.blobs import Blobs
 from plr.schemas import StoredFeatures, as_json
 
+# A video that is only partly encoded keeps its file open, so it counts as at least this share of the cache.
+_OPEN_FILE_SHARE = 1 / 128
+
 
 class FeatureStore:
     """Holds `<id>.npy` as uploaded and `<id>.json`, its shape and grid. Recent videos stay encoded in memory."""
 
     def __init__(self, blobs: Blobs, refiner: Refiner, cache_bytes: int) -> None:
-        self._blobs, self._refiner = blobs, refiner
-        latents: LRUCache[object, Encoded] = LRUCache(cache_bytes, getsizeof=lambda video: video.latent.nbytes)
-        self._encode = cached(latents, condition=threading.Condition())(self._encode_file)
+        def size(video: Encoded) -> float:
+            return max(video.latent.nbytes, 0 if video.latent.complete else _OPEN_FILE_SHARE * cache_bytes)
+
+        self._blobs, self._refiner, self._guard = blobs, refiner, threading.Condition()
+        self._latents: LRUCache[tuple[str, TimeGrid], Encoded] = LRUCache(cache_bytes, getsizeof=size)
+        self._cached = cached(self._latents, lambda *key: key, condition=self._guard)(self._encode)
 
     def put(self, file: IO[bytes], rate: float | None, offset: float | None) -> StoredFeatures:
         grid = self._refiner.grid(rate, offset)
@@ -38,26 +45,48 @@ class FeatureStore:
         return stored
 
     def describe(self, features_id: str) -> StoredFeatures:
-        # A power cut can leave an empty description, and uploading again is then the cure too.
-        with suppress(FileNotFoundError, ValueError):
-            return StoredFeatures.model_validate_json(self._blobs.read(_key(features_id, "json")))
-        raise _unknown(features_id)
+        return _describe(self._blobs, features_id)
 
     def encoded(self, features_id: str, rate: float | None, offset: float | None) -> Encoded:
-        stored = self.describe(features_id)
-        try:
-            return self._encode(features_id, TimeGrid(stored.rate, stored.offset).overridden(rate, offset))
-        except FileNotFoundError:
-            raise _unknown(features_id) from None
+        return self._cached(features_id, _grid(self._blobs, features_id, rate, offset))
 
     def delete(self, features_id: str) -> None:
         self.describe(features_id)
         for suffix in ("json", "npy"):
             self._blobs.delete([_key(features_id, suffix)])
+        with self._guard:
+            for key in [key for key in self._latents if key[0] == features_id]:
+                del self._latents[key]
 
-    def _encode_file(self, features_id: str, grid: TimeGrid) -> Encoded:
-        with self._blobs.open(_key(features_id, "npy")) as file:
-            return self._refiner.encode(map_npy(file), rate=grid.rate, offset=grid.offset)
+    def _encode(self, features_id: str, grid: TimeGrid) -> Encoded:
+        """A short video whole, as more requests are likely to follow; a long one as they need it."""
+        video = _open(self._blobs, self._refiner, features_id, grid)
+        if len(video.latent) <= CHUNK_ROWS:
+            video.latent.whole()
+        return video
+
+
+def open_stored(blobs: Blobs, refiner: Refiner, features_id: str, rate: float | None, offset: float | None) -> Encoded:
+    """For one use."""
+    return _open(blobs, refiner, features_id, _grid(blobs, features_id, rate, offset))
+
+
+def _describe(blobs: Blobs, features_id: str) -> StoredFeatures:
+    # A power cut can leave an empty description, and uploading again is then the cure too.
+    with suppress(FileNotFoundError, ValueError):
+        return StoredFeatures.model_validate_json(blobs.read(_key(features_id, "json")))
+    raise _unknown(features_id)
+
+
+def _grid(blobs: Blobs, features_id: str, rate: float | None, offset: float | None) -> TimeGrid:
+    stored = _describe(blobs, features_id)
+    return TimeGrid(stored.rate, stored.offset).overridden(rate, offset)
+
+
+def _open(blobs: Blobs, refiner: Refiner, features_id: str, grid: TimeGrid) -> Encoded:
+    with suppress(FileNotFoundError), blobs.open(_key(features_id, "npy")) as file:
+        return refiner.open(map_npy(file), rate=grid.rate, offset=grid.offset)
+    raise _unknown(features_id)
 
 
 def _key(features_id: str, suffix: str) -> str:

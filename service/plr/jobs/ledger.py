@@ -14,7 +14,7 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -31,6 +31,7 @@ from plr.schemas import as_json
 FORMAT_VERSION = 1
 BLOCK = 256
 ATTEMPTS = 3
+_RUN = 4
 # A submission that has no header after this long was cut off, and its caller was never given an id.
 _ABANDONED = timedelta(days=1)
 
@@ -52,6 +53,12 @@ class Job(BaseModel, frozen=True):
 
     def indices(self, block: int) -> range:
         return range(block * BLOCK, min((block + 1) * BLOCK, self.total))
+
+    def runs(self, indices: Iterable[int]) -> list[range]:
+        """The tasks that cover these items. A task costs the queue a few ms, so a large job's hold several videos."""
+        size = _RUN if self.total > _RUN * BLOCK else 1
+        firsts = sorted({index - index % size for index in indices})
+        return [range(first, min(first + size, self.total)) for first in firsts]
 
 
 class Ledger:

@@ -1,4 +1,4 @@
-"""Hands (job, index) pairs to workers, at least once each. Nothing here has to survive: the ledger can refill it."""
+"""Hands runs of a job's items to workers, at least once each. Nothing here has to survive: the ledger refills it."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ _TASK = "label"
 _PATIENCE_SECONDS = 2.0
 
 
-async def _for_workers(job: str, index: int) -> None:
+async def _for_workers(job: str, run: range) -> None:
     raise NotImplementedError("a process that only adds tasks names them with this")
 
 
@@ -35,9 +35,9 @@ class Queue:
             docket.register(_for_workers, [_TASK])
             yield cls(docket, timedelta(seconds=settings.lease_seconds))
 
-    async def add(self, job: str, indices: Iterable[int]) -> None:
-        """Pairs that are waiting or running are not added twice. If Redis is down, the next sweep adds them."""
-        calls = [self._docket.call(_TASK, key=f"{job}-{index}")(job, index) for index in indices]
+    async def add(self, job: str, runs: Iterable[range]) -> None:
+        """Runs that are waiting or running are not added twice. If Redis is down, the next sweep adds them."""
+        calls = [self._docket.call(_TASK, key=f"{job}-{run.start}")(job, run) for run in runs]
         try:
             await asyncio.wait_for(self._docket.add_many(calls), _PATIENCE_SECONDS)
         except (RedisError, OSError) as error:
@@ -51,8 +51,8 @@ class Queue:
             return False
         return True
 
-    async def consume(self, handle: Callable[[str, int], Awaitable[None]]) -> None:
-        """Until cancelled, and then until the handlers return. A dead worker's pairs come again after the lease."""
+    async def consume(self, handle: Callable[[str, range], Awaitable[None]]) -> None:
+        """Until cancelled, and then until the handlers return. A dead worker's runs come again after the lease."""
         self._docket.register(handle, [_TASK])
         worker = Worker(
             self._docket,

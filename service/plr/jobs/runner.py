@@ -11,10 +11,9 @@ from plr.core.errors import BundleError, InputError, NotFoundError, SetupError, 
 from plr.engine.refiner import Refiner
 from plr.job_schemas import JobItem, JobResult
 from plr.jobs.blobs import Blobs
-from plr.jobs.features import FeatureStore
+from plr.jobs.features import open_stored
 from plr.jobs.ledger import ATTEMPTS, Job, Ledger
 from plr.jobs.models import kept_model
-from plr.settings import Device
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +24,9 @@ _SECONDS = Histogram("plr_job_video_seconds", "Time of one attempt at a video.")
 class Runner:
     """Runs one video at a time, so that a crash is charged to the video that caused it."""
 
-    def __init__(self, blobs: Blobs, refiner: Refiner, device: Device) -> None:
+    def __init__(self, blobs: Blobs, refiner: Refiner) -> None:
         self.ledger, self._blobs, self._own = Ledger(blobs), blobs, refiner
-        self._other = lru_cache(maxsize=2)(lambda checksum: Refiner(kept_model(blobs, checksum), device))
+        self._other = lru_cache(maxsize=2)(lambda checksum: Refiner(kept_model(blobs, checksum), refiner.compute))
         self._warn_once = lru_cache(maxsize=64)(log.warning)
         self._mark: str | None = None
         self._stopping = False
@@ -74,6 +73,9 @@ class Runner:
         item, result, cause = self.ledger.item(job, index), None, "its worker died, perhaps for lack of memory"
         while result is None and (mark := self.ledger.begin_attempt(job, index)):
             self._mark = mark
+            # `stop` may have come while the mark was being written.
+            if self._stopping:
+                self._forgive()
             try:
                 with _SECONDS.time():
                     result = self._label(job, item)
@@ -87,6 +89,9 @@ class Runner:
                 log.exception("An attempt failed.", extra={"job": job.id, "video": item.id})
                 cause = f"{type(error).__name__}; see the worker's log"
                 self._check_model()
+                # An attempt that is forgiven would otherwise be repeated for ever.
+                if self._stopping:
+                    return
         result = result or JobResult(id=item.id, notes=item.notes, error=f"gave up after {ATTEMPTS} attempts: {cause}")
         if self.ledger.publish(job, index, result):
             _VIDEOS.labels("failed" if result.error else "succeeded").inc()
@@ -102,7 +107,7 @@ class Runner:
 
     def _label(self, job: Job, item: JobItem) -> JobResult:
         refiner = self._own if job.model == self._own.bundle.manifest.checksum else self._other(job.model)
-        video = FeatureStore(self._blobs, refiner, 0).encoded(item.features_id, item.rate, item.offset)
+        video = open_stored(self._blobs, refiner, item.features_id, item.rate, item.offset)
         if item.candidates is None:
             reply = refiner.detect(video, min_confidence=item.min_confidence, progress=item.progress)
         else:

@@ -5,7 +5,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
-from plr.jobs.ledger import BLOCK, Ledger
+from plr.jobs.ledger import BLOCK, Job, Ledger
 from plr.jobs.queue import Queue
 from plr.jobs.runner import Runner
 from plr.settings import Settings
@@ -18,13 +18,18 @@ async def work(runner: Runner, queue: Queue, settings: Settings, stop: asyncio.E
     # Inference stays off the event loop, which has to go on renewing the lease.
     with ThreadPoolExecutor(1) as thread:
 
-        async def handle(name: str, index: int) -> None:
-            job = await asyncio.get_running_loop().run_in_executor(thread, runner.run, name, index)
+        def label(name: str, run: range) -> Job | None:
+            """-> the job, if its next block is due"""
+            job, *_ = [runner.run(name, index) for index in run]
+            return job if job and run.start % BLOCK == 0 and runner.ledger.is_open(job) else None
+
+        async def handle(name: str, run: range) -> None:
+            job = await asyncio.get_running_loop().run_in_executor(thread, label, name, run)
             if runner.broken:
                 stop.set()
             # The queue holds two blocks of a job at most, so jobs take turns and its size is bounded.
-            if job and index % BLOCK == 0 and await asyncio.to_thread(runner.ledger.is_open, job):
-                await queue.add(name, job.indices(index // BLOCK + 1))
+            if job:
+                await queue.add(name, job.runs(job.indices(run.start // BLOCK + 1)))
 
         async with asyncio.TaskGroup() as group:
             tasks = group.create_task(queue.consume(handle)), group.create_task(_sweep(runner.ledger, queue, settings))
@@ -35,21 +40,21 @@ async def work(runner: Runner, queue: Queue, settings: Settings, stop: asyncio.E
 
 
 async def _sweep(ledger: Ledger, queue: Queue, settings: Settings) -> None:
-    def waiting() -> dict[str, list[int]]:
+    def waiting() -> dict[str, list[range]]:
         if settings.keep_days:
             ledger.expire(timedelta(days=settings.keep_days))
         found = {}
         for job in ledger.open_jobs():
             try:
-                found[job.id] = ledger.next_items(job)
+                found[job.id] = job.runs(ledger.next_items(job))
             except (OSError, ValueError) as error:
                 log.error("Could not read a job's progress: %s", error, extra={"job": job.id})
         return found
 
     while True:
         try:
-            for name, indices in (await asyncio.to_thread(waiting)).items():
-                await queue.add(name, indices)
+            for name, runs in (await asyncio.to_thread(waiting)).items():
+                await queue.add(name, runs)
         except Exception as error:
             log.error("Could not look for unfinished videos: %s", error)
         await asyncio.sleep(1.5 * settings.lease_seconds)
