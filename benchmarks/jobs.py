@@ -1,52 +1,25 @@
 """Batch jobs and the server under load, with real processes and default settings. Needs redis-server and Linux.
 
-python benchmarks/jobs.py MODEL FEATURES [--parts rate status pickup load] [--videos 5000]
+python benchmarks/jobs.py MODEL FEATURES [--parts rate status pickup load long] [--videos 5000]
 """
 
 import argparse
-import os
-import socket
-import subprocess
-import sys
-import tempfile
+import itertools
+import signal
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import httpx
 import numpy as np
 
 import plr
+from deployment import Deployment
+from plr.core.grid import TimeGrid
 from plr.job_schemas import JobResult
 from plr.jobs.blobs import Blobs
 from plr.jobs.ledger import Ledger
-
-
-class Deployment(ExitStack):
-    def __init__(self, model):
-        super().__init__()
-        self.model, self.store = model, Path(self.enter_context(tempfile.TemporaryDirectory()))
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = str(listener.getsockname()[1])
-        self.env = os.environ | {"PLR_STORE": str(self.store), "PLR_REDIS_URL": f"redis://127.0.0.1:{port}/0"}
-        self.spawn("redis-server", "--port", port, "--bind", "127.0.0.1", "--appendonly", "yes", "--dir", self.store)
-        self.api, line = self.spawn(sys.executable, "-m", "plr", "serve", "--model", model, "--port", "0")
-        self.url = line.split()[-1]
-        self.client = self.enter_context(plr.Client(self.url))
-
-    def spawn(self, *command):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        process = self.enter_context(subprocess.Popen(command, env=self.env, text=True, **pipes))
-        self.callback(process.kill)
-        return process, process.stdout.readline()
-
-    def worker(self):
-        return self.spawn(sys.executable, "-m", "plr", "worker", "--model", self.model)[0]
-
-    def submit(self, stored, count):
-        return self.client.submit([{"id": n, "features_id": stored[n % len(stored)]} for n in range(count)]).id
 
 
 def megabytes(process, field="VmRSS"):
@@ -54,24 +27,23 @@ def megabytes(process, field="VmRSS"):
 
 
 def rate(site, paths, arguments):
-    """The engine is timed just before and just after the job, reading the same files."""
+    """The engine reads the same files. The worker is paused for its turns, as a machine's speed drifts."""
     refiner = plr.Refiner.load(site.model)
     refiner.warm_up()
-
-    def in_process(count=arguments.videos // 10):
-        began = time.perf_counter()
-        for number in range(count):
-            refiner.detect(np.load(paths[number % len(paths)]))
-        return count / (time.perf_counter() - began)
-
     stored, worker = [site.client.upload(np.load(path)) for path in paths], site.worker()
-    before, began, memory = in_process(), time.perf_counter(), {}
+    began, alone, memory = time.perf_counter(), [], {}
     job = site.submit(stored, arguments.videos)
-    while (status := site.client.status(job)).state != "done":
+    for poll in itertools.count():
+        if (status := site.client.status(job)).state == "done":
+            break
         memory[5 * status.succeeded // status.total] = megabytes(worker), megabytes(site.api)
-        time.sleep(0.5)
-    ours = status.succeeded / (time.perf_counter() - began)
-    engine = (before + in_process()) / 2
+        if poll % 10 == 0:
+            worker.send_signal(signal.SIGSTOP)
+            for _ in range(16):
+                alone.append(timed(lambda: refiner.detect(np.load(paths[len(alone) % len(paths)]))) / 1000)
+            worker.send_signal(signal.SIGCONT)
+        time.sleep(1)
+    ours, engine = status.succeeded / (time.perf_counter() - began - sum(alone)), 1 / np.mean(alone)
     print(f"{status.succeeded} videos: {ours:.1f} a second; the engine alone {engine:.1f}; {ours / engine:.0%}")
     print("  MB of the worker and the API, at the end of each fifth:", *memory.values())
 
@@ -133,6 +105,36 @@ def load(site, paths, arguments):
     print(f"  /health: median {np.median(times):.0f} ms, most {max(times):.0f}; peak {megabytes(site.api, 'VmHWM')} MB")
 
 
+def long(site, _, __):
+    """Ten hours at 7.5 rows a second, in float32 and the model's width. Pages of the mapped file are not counted."""
+    info, rows, peak = site.client.info, 270_000, Counter()
+    path, worker = site.store / "long.npy", site.worker()
+    array = np.lib.format.open_memmap(path, "w+", np.float32, (rows, info.width))
+    for first in range(0, rows, 10_000):
+        array[first : first + 10_000] = np.random.default_rng(first).standard_normal((10_000, info.width), np.float32)
+    array.flush()
+
+    def watched(name, call):
+        with ThreadPoolExecutor(1) as pool:
+            began, running = time.perf_counter(), pool.submit(call)
+            while not wait([running], 0.05).done:
+                peak.update(Counter(API=megabytes(site.api, "RssAnon"), worker=megabytes(worker, "RssAnon")) - peak)
+        print(f"  {name}: {time.perf_counter() - began:.1f} s; most MB so far {dict(peak)}", flush=True)
+        return running.result()
+
+    def label():
+        job = site.submit([stored], 1)
+        while (status := site.client.status(job)).state != "done":
+            time.sleep(0.5)
+        assert status.succeeded == 1
+
+    print(f"{rows} rows, {path.stat().st_size // 2**20} MB")
+    stored, _ = watched("upload", lambda: site.client.upload_file(path, TimeGrid(info.rate, info.offset)))
+    starts = np.linspace(0, rows - 40, 10)
+    watched("refine 10", lambda: site.client.refine(stored, (starts[:, None] + [0, 30]) / info.rate))
+    watched("detect, as a job", label)
+
+
 def timed(call, *arguments):
     began = time.perf_counter()
     call(*arguments)
@@ -140,7 +142,7 @@ def timed(call, *arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (rate, status, pickup, load)}
+    parts = {part.__name__: part for part in (rate, status, pickup, load, long)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
     parser.add_argument("features", type=Path, help="a folder of .npy files, which are used in turn")
