@@ -51,7 +51,10 @@ def detector(work, checkout, device):
 
 
 def training_step(trainer, checkout):
-    """-> a function that takes one step on the videos with these indices, from their files, as `trainer` would"""
+    """-> a function that takes one step on the videos with these indices, as `trainer` would
+
+    The reference loads in other processes, so its crops are made beforehand.
+    """
     if not checkout:
         return _plain_step(trainer)
     config, model = _reference(checkout, trainer.device)
@@ -68,8 +71,10 @@ def training_step(trainer, checkout):
         }
         return truncate_feats(_video(np.load(video.path)) | labels, CROP, 0.5, 2.0, [0.9, 1.0])
 
+    views = list(map(view, trainer.dataset.videos))
+
     def step(indices):
-        batch = [view(trainer.dataset.videos[index]) for index in indices]
+        batch = [views[index] for index in indices]
         with redirect_stdout(None):
             train_one_epoch([batch], model, optimiser, scheduler, 0, average, clip_grad_l2norm=1.0)
 

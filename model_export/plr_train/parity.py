@@ -61,7 +61,9 @@ def check_rounding(exact: Network, rounded: Network, spec: ModelSpec, mean: Floa
     rows = LENGTHS[3]
     features = (mean + std * np.random.default_rng(0).standard_normal((rows, spec.width))).astype(np.float32)
     latent = exact.encode(features)
-    pairs = [(latent, rounded.encode(features)), *zip(exact.propose(latent), rounded.propose(latent), strict=True)]
+    ours, theirs = exact.propose(latent), rounded.propose(latent)
+    reaches = [found.spans - ours.anchors[:, None] for found in (ours, theirs)]
+    pairs = [(latent, rounded.encode(features)), (ours.scores, theirs.scores), (reaches[0], reaches[1])]
     worst = np.max([np.linalg.norm(b - a) / np.maximum(np.linalg.norm(a), 1) for a, b in pairs])
     if not worst <= ROUNDING_TOLERANCE:
         raise _mismatch(rows, f"an error of {worst:.1e} in fewer bits")

@@ -29,7 +29,8 @@ def quickened(model: Learner, options: Options, device: torch.device) -> Learner
 
 
 def padding_step(options: Options) -> int:
-    return math.ceil(options.crop_rows / _LENGTHS) if options.compile else 1
+    # Rounding can make a view one row longer than a crop.
+    return math.ceil((options.crop_rows + 1) / _LENGTHS) if options.compile else 1
 
 
 def forward_of(model: Learner, options: Options, device: torch.device) -> Forward:

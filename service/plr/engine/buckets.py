@@ -13,8 +13,8 @@ from plr.engine.network import MOST_SPANS, Query, fixed_draws
 from plr.engine.runtime import onnxruntime, open_session
 from plr.settings import Compute
 
-# The last holds a chunk with its margins.
-LENGTHS = (576, 1152, 2304, 4608, 8448)
+# The last holds a chunk with the detector's margins.
+LENGTHS = (576, 1152, 2304, 4608, 9792)
 
 
 class _Bound:
@@ -61,11 +61,11 @@ class _Bucket:
         encoder = _Bound(graphs["encoder"], compute, length, {"rows": self._features, "mask": self._mask})
         self._latent = encoder.outputs[0]
         video = {"rows": self._latent, "mask": self._mask}
-        self._parts = {
-            "encoder": encoder,
-            "detector": _Bound(graphs["detector"], compute, length, video),
-            "refiner": _Bound(graphs["refiner"], compute, length, video | self._query),
-        }
+        self.parts = {"encoder": encoder, "refiner": _Bound(graphs["refiner"], compute, length, video | self._query)}
+        # A windowed detector's memory is sized for one window.
+        window = spec.decoding.windowing
+        if not window or all(n < window.before + window.rows + window.after for n in LENGTHS if n < length):
+            self.parts["detector"] = _Bound(graphs["detector"], compute, length, video)
         # The host's copy of the latent on the device. It is read-only, so the same memory means the same values.
         self._resident: FloatArray | None = None
         self._staging = {value: np.zeros(value.shape(), np.float32) for value in (self._features, self._latent)}
@@ -76,10 +76,10 @@ class _Bucket:
             self._upload(self._features if part == "encoder" else self._latent, rows)
         for name, array in _padded(query).inputs().items() if query else ():
             self._query[name].update_inplace(np.ascontiguousarray(array))
-        self._parts[part].run()
-        outputs = [_on_host(value)[0] for value in self._parts[part].outputs]
+        self.parts[part].run()
+        outputs = [_on_host(value)[0] for value in self.parts[part].outputs]
         if part == "encoder":
-            self._resident = outputs[0][: len(rows)]
+            self._resident = outputs[0][: len(rows)].copy()
             self._resident.flags.writeable = False
             return [self._resident]
         # The detector scores points beyond the video 0.
@@ -117,7 +117,7 @@ class Buckets:
 
     def run(self, part: Part, rows: FloatArray, query: Query | None) -> list[Any] | None:
         """None if the input fits no bucket."""
-        fitting = [bucket for bucket in self._buckets if bucket.length >= len(rows)]
+        fitting = [bucket for bucket in self._buckets if bucket.length >= len(rows) and part in bucket.parts]
         if not fitting or (query and len(query.spans) > MOST_SPANS):
             return None
         return self._thread.submit(fitting[0].run, part, rows, query).result()
