@@ -4,7 +4,7 @@ RUNTIME ?= $(if $(wildcard .venv/lib/*/site-packages/onnxruntime_gpu-*),gpu,cpu)
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo test test-deploy lint
+.PHONY: install demo test test-deploy test-tools lint
 
 install: .venv/installed
 
@@ -18,6 +18,10 @@ test: install
 test-deploy: install
 	$(BIN)/pytest -m deploy
 
+# Against the real Label Studio, in an environment of its own, and a pretrained encoder from the Hugging Face hub.
+test-tools: .venv/installed-video .label-studio/installed
+	$(BIN)/pytest -m tools
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -26,5 +30,14 @@ lint: install
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(RUNTIME),train,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(RUNTIME),decode,train,dev]'
+	touch $@
+
+.venv/installed-video: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[video]'
+	touch $@
+
+.label-studio/installed:
+	$(PYTHON) -m venv .label-studio
+	.label-studio/bin/pip install --quiet --no-compile label-studio==1.23.2
 	touch $@

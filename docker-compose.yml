@@ -26,6 +26,8 @@ x-settings: &settings
   PLR_STORE: /store
   PLR_REDIS_URL: redis://redis:6379/0
   PLR_KEEP_DAYS: ${PLR_KEEP_DAYS:-}
+  PLR_LABEL_STUDIO_URL: http://label-studio:8080
+  PLR_LABEL_STUDIO_TOKEN: ${PLR_LABEL_STUDIO_TOKEN:-}
 
 services:
   trainer:
@@ -56,7 +58,7 @@ services:
       PLR_API_KEY: ${PLR_API_KEY:-}
     ports:
       - ${PLR_BIND:-127.0.0.1}:${PLR_PORT:-8000}:8000
-    networks: [default, private]
+    networks: [default, labelling, private]
     volumes:
       - model:/model:ro
       - secrets:/secrets:ro
@@ -70,7 +72,7 @@ services:
     <<: *serving
     command: [plr, worker, --model, /model, --metrics-host, 0.0.0.0, --metrics-port, "9100"]
     environment: *settings
-    networks: [private]
+    networks: [labelling, private]
     volumes:
       - model:/model:ro
       - store:/store
@@ -93,11 +95,35 @@ services:
       test: [CMD, redis-cli, -p, "6379", ping]
       interval: 5s
 
+  # docker compose --profile label-studio up      See docs/label-studio.md.
+  label-studio:
+    <<: *confined
+    profiles: [label-studio]
+    image: heartexlabs/label-studio:1.23.2
+    restart: unless-stopped
+    environment:
+      COLLECT_ANALYTICS: "false"
+      LATEST_VERSION_CHECK: "false"
+      SENTRY_DSN: ""
+      FRONTEND_SENTRY_DSN: ""
+      # Without these it refuses a backend on a private address.
+      ML_BLOCK_LOCAL_IP: "false"
+      SSRF_PROTECTION_ENABLED: "false"
+    ports:
+      - 127.0.0.1:8080:8080
+    # Its users can make it fetch any URL, so it must not share a network with Redis.
+    networks: [default, labelling]
+    volumes:
+      - label-studio:/label-studio/data
+
 networks:
+  labelling:
+    internal: true
   private:
     internal: true
 
 volumes:
+  label-studio:
   model:
   redis:
   runs:

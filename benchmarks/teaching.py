@@ -24,7 +24,7 @@ from plr.core.annotations import Segment, Video, spans_of
 from plr.core.files import write_file
 from plr.core.segments import class_overlaps
 from plr.engine.pipeline import Pipeline
-from plr.formats.features import FeatureFolder
+from plr.formats.folder import FeatureFolder
 from plr.metrics.detection import score_detections
 from plr_train.data.dataset import load_dataset
 from plr_train.data.selection import Selection

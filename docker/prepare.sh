@@ -9,6 +9,8 @@ fi
 # Stops here if the folder cannot be read, which must not pass for an empty one.
 contents=$(ls /data)
 
+rm -f /model/example.json
+
 if [ -f /data/manifest.json ]; then
     echo "Using the bundle in the data folder."
     cp /data/*.onnx /data/manifest.json /model/
@@ -20,5 +22,5 @@ elif [ -n "$contents" ]; then
         ${PLR_TRAIN_OPTIONS:-}
 else
     plr demo --out /runs/demo
-    cp /runs/demo/model/*.onnx /runs/demo/model/manifest.json /model/
+    cp /runs/demo/model/*.onnx /runs/demo/model/*.json /model/
 fi

@@ -1,5 +1,8 @@
+import json
 import logging
 import os
+import re
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,9 +11,11 @@ import httpx
 import numpy as np
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
+import clips
 import plr
-from helpers import needs, serving, started
+from helpers import needs, run_plr, serving, started
 from plr.cli.main import main
 from plr.formats.files import read_annotations
 from plr_train.data.synthetic import write_synthetic
@@ -22,9 +27,10 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process takes all the tests that need the demo, so that it is trained once."""
+    """One process takes all the tests that need a model, so that it is trained once."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("demo" if "demo" in item.fixturenames else item.path.stem))
+        models = [name for name in ("demo", "footage") if name in item.fixturenames]
+        item.add_marker(pytest.mark.xdist_group(models[0] if models else item.path.stem))
 
 
 @pytest.fixture(scope="session")
@@ -100,3 +106,50 @@ def cli(monkeypatch, capsys):
     yield run
     for package in ("plr", "plr_train"):
         logging.getLogger(package).handlers = []
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    os.environ["PLR_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def footage(tmp_path_factory):
+    """Generated videos, and a model that `plr train` made from them and a Label Studio export of four."""
+    folder = tmp_path_factory.mktemp("footage")
+    (videos := folder / "videos").mkdir()
+    truth = {f"clip {number}": clips.random_actions(number) for number in range(6)}
+    for number, (name, segments) in enumerate(truth.items()):
+        clips.write_actions(videos / f"{name}.mp4", segments, 40, number)
+    tasks = [
+        clips.studio_task(number, f"/data/upload/1/0a1b2c3d-clip_{number}.mp4", segments if number < 4 else None, 24)
+        for number, segments in enumerate(truth.values())
+    ]
+    (folder / "export.json").write_text(json.dumps(tasks))
+    encoder = clips.write_colour_encoder(folder / "colours.onnx")
+    settings = [f"--set={name}={value}" for name, value in clips.QUICK.items()]
+    options = "--features", videos, "--encoder", encoder, "--size", 16, "--fps", 24, "--out", folder / "model"
+    trained = run_plr("train", folder / "export.json", *options, "--method", "supervised", *settings)
+    assert trained.returncode == 0, trained.stderr
+    return SimpleNamespace(folder=folder, videos=videos, truth=truth, encoder=encoder, model=folder / "model")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    needs(chromium, "no Chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+
+
+@pytest.fixture
+def page(browser):
+    """Reaches nothing but the loopback address. `page.elsewhere` lists what else it tried."""
+    with browser.new_context(viewport={"width": 1400, "height": 900}) as context:
+        page = context.new_page()
+        page.elsewhere, page.errors = [], []
+        other = re.compile(r"^https?://(?!127\.0\.0\.1[:/])")
+        context.route(other, lambda route: page.elsewhere.append(route.request.url) or route.abort())
+        page.on("pageerror", lambda error: page.errors.append(error))
+        yield page

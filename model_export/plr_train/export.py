@@ -34,8 +34,8 @@ def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
     return learner, edges
 
 
-def bundle_of(model: Model, spec: ModelSpec) -> Bundle:
-    return Bundle.of(spec, export_graphs(model, spec, *other_precisions(model.detector.options)))
+def bundle_of(model: Model, spec: ModelSpec, **more: bytes) -> Bundle:
+    return Bundle.of(spec, export_graphs(model, spec, *other_precisions(model.detector.options)) | more)
 
 
 def export_run(run: Run, out: Path) -> None:
@@ -44,7 +44,7 @@ def export_run(run: Run, out: Path) -> None:
     model = Model(learner, edges)
     moments = learner.encoder.mean.numpy(), learner.encoder.std.numpy()
     with staging(out) as stage:
-        bundle_of(model, spec).write(stage)
+        bundle_of(model, spec, **run.frame_encoder()).write(stage)
         bundle = Bundle.read(stage)
         exported = OnnxNetwork(bundle, Compute(precision="float32"))
         difference = check_parity(TorchNetwork(model), exported, spec, *moments)

@@ -44,6 +44,12 @@ def export_graphs(model: Model, spec: ModelSpec, *others: Precision) -> dict[str
 
 def _export(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> bytes:
     batched = [name for name in (*inputs, *outputs) if name not in ("tolerance", "trust", "jitter", "noise")]
+    return to_onnx(module, inputs, outputs, {name: {0: "videos", 1: f"{name}_count"} for name in batched})
+
+
+def to_onnx(
+    module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str], axes: dict[str, dict[int, str]]
+) -> bytes:
     graph = io.BytesIO()
     # The tracing exporter takes about a second where the torch.export one takes most of a minute.
     # It can freeze a length without a word, which is what the parity check is there to catch.
@@ -54,7 +60,7 @@ def _export(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]
             graph,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={name: {0: "videos", 1: f"{name}_count"} for name in batched},
+            dynamic_axes=axes,
             opset_version=_OPSET,
             dynamo=False,
         )

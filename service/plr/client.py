@@ -1,5 +1,6 @@
 """A client for `plr serve`, with the same calls and replies as `Refiner`."""
 
+import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -31,7 +32,7 @@ from plr.schemas import (
 from plr.settings import Settings
 
 _ERRORS: dict[int, type[PlrError]] = {
-    **dict.fromkeys((401, 403), PlrError),
+    **dict.fromkeys((401, 403, 424), PlrError),
     **dict.fromkeys((408, 429, 502, 503, 504, 507), UnavailableError),
     404: NotFoundError,
     409: ConflictError,
@@ -80,15 +81,16 @@ class Client:
         reply = self._send("POST", "/features", content=to_npy(features), params=grid)
         return StoredFeatures.model_validate_json(reply).features_id
 
-    def upload_file(self, path: Path, grid: TimeGrid) -> tuple[str, bool]:
-        """Store an .npy file unless the server has it -> its id, and whether it was sent"""
+    def upload_file(self, path: Path, grid: TimeGrid | None = None) -> tuple[str, bool]:
+        """Store an .npy file on `grid`, or a video, unless the server has it -> its id, and whether it was sent"""
+        route = "/features" if grid else "/videos"
         with path.open("rb") as file:
             features_id = features_id_of(file, grid)
             with suppress(NotFoundError):
-                self._send("GET", f"/features/{features_id}")
+                self._send("GET", f"{route}/{features_id}")
                 return features_id, False
-            reply = self._send("POST", "/features", content=file, params=asdict(grid))
-        return StoredFeatures.model_validate_json(reply).features_id, True
+            reply = self._send("POST", route, content=file, params=asdict(grid) if grid else {})
+        return json.loads(reply)["features_id"], True
 
     def delete(self, features_id: str) -> None:
         self._send("DELETE", f"/features/{quote(features_id, safe='')}")

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, JsonValue, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from plr.core.annotations import TrainedOn
 from plr.core.errors import some
@@ -20,11 +21,27 @@ class JobOptions(MoveOptions, DetectOptions, GridFields):
     """Given for a job, they hold for each item that does not give its own."""
 
 
+class StudioTask(BaseModel, frozen=True):
+    """A Label Studio task, with what its project's config says about it."""
+
+    project: int
+    id: int
+    media: str
+    name: str
+    fps: float
+    control: str
+    target: str
+    # What a region holds for each class.
+    labels: dict[str, str]
+
+
 class JobItem(JobOptions):
     id: Identifier = Field(description="Names the video in the results. Unique in a job.")
     features_id: str = Field(max_length=100)
     candidates: Candidates | None = Field(None, description="Without them, the video is labelled from scratch.")
     notes: JsonValue = Field(None, description="Returned as given.")
+    # Only the backend sets this. The video then comes from the task, and the result goes to it.
+    task: SkipJsonSchema[StudioTask | None] = None
 
 
 class JobRequest(JobOptions):
@@ -62,6 +79,8 @@ class JobResult(BaseModel):
     id: Identifier
     model: str | None = None
     segments: list[RefinedSegment] | None = None
+    duration: float | None = Field(default=None, description="Where the video's features end.")
+    video: str | None = Field(default=None, description="The item's `features_id`, if that is a stored video.")
     error: str | None = None
     trained_on: TrainedOn | None = Field(default=None, description="Set if the model trained on a video with this id.")
     notes: JsonValue = None

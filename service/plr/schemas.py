@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from plr.core.errors import InputError
+from plr.core.grid import TimeGrid
 from plr.core.names import clean
 
 MAX_CANDIDATES = 10_000
@@ -140,6 +141,28 @@ class StoredFeatures(BaseModel):
     offset: float
 
 
+class StoredVideo(BaseModel):
+    features_id: str = Field(description="Stands for the video's features, which are extracted when first needed.")
+    seconds: float
+
+
+class Extraction(BaseModel, frozen=True, extra="forbid"):
+    """How features are made from a video."""
+
+    encoder: str
+    size: int = Field(ge=8, le=2048, description="Pixels a side of the frames that the encoder gets.")
+    rate: float = Field(gt=0, le=240)
+    # The SHA-256 of the encoder's ONNX graph.
+    graph: str = Field(pattern="^[0-9a-f]{64}$")
+
+    @property
+    def grid(self) -> TimeGrid:
+        return TimeGrid.at(self.rate)
+
+    def __str__(self) -> str:
+        return f"{self.encoder} at {self.size} pixels and {self.rate:g} rows a second"
+
+
 class Change(BaseModel):
     tiou_before: float
     tiou_after: float
@@ -189,6 +212,7 @@ class ModelInfo(BaseModel):
     min_confidence: float
     device: str
     precision: str
+    extraction: Extraction | None = Field(description="Set if the model takes videos.")
     report: Report | None
 
 

@@ -3,13 +3,14 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from plr.core.errors import SetupError
+from plr.core.errors import SetupError, UnavailableError
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["float32", "float16", "int8"]
@@ -25,7 +26,7 @@ class Compute:
     cuda_graphs: bool = False
 
 
-_SECRETS = ("api_key", "redis_url")
+_SECRETS = ("api_key", "redis_url", "label_studio_token", "label_studio_url")
 
 
 def _usable_key(key: SecretStr) -> SecretStr:
@@ -39,6 +40,15 @@ def _redis_url(url: SecretStr) -> SecretStr:
         if (parts := urlsplit(url.get_secret_value())).scheme in ("redis", "rediss", "unix") and parts.port != 0:
             return url
     raise ValueError("write it as redis://host:6379/0, with any password percent-encoded")
+
+
+def _web_url(url: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        plain = parts.hostname and parts.port != 0 and not (parts.username or parts.query or parts.fragment)
+        if plain and parts.scheme in ("http", "https"):
+            return url.rstrip("/")
+    raise ValueError("write it as http://host:8080")
 
 
 class Settings(BaseSettings):
@@ -55,6 +65,9 @@ class Settings(BaseSettings):
     max_json_mb: PositiveInt = 128
     max_requests: PositiveInt = 32
     cache_mb: PositiveInt = 512
+    cache_dir: Path = Path("~/.cache/plr")
+    label_studio_url: Annotated[str, AfterValidator(_web_url)] | None = None
+    label_studio_token: Annotated[SecretStr, AfterValidator(_usable_key)] | None = None
     lease_seconds: float = Field(10, ge=0.1, le=3600)
     keep_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
 
@@ -65,6 +78,12 @@ class Settings(BaseSettings):
     @property
     def compute(self) -> Compute:
         return Compute(self.device, self.precision, self.threads, self.cuda_graphs)
+
+    def label_studio(self) -> tuple[str, str]:
+        """Its URL and the token."""
+        if not (self.label_studio_url and self.label_studio_token):
+            raise UnavailableError("PLR_LABEL_STUDIO_URL and PLR_LABEL_STUDIO_TOKEN are not both set; set them for plr")
+        return self.label_studio_url, self.label_studio_token.get_secret_value()
 
     @classmethod
     def load(cls, **given: Any) -> "Settings":

@@ -1,12 +1,8 @@
-import shutil
-
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from helpers import needs, npy
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+from helpers import npy
 
 
 @pytest.mark.parametrize("route", ["/refine", "/detect"])
@@ -18,20 +14,13 @@ def test_the_examples_are_accepted(http, route):
     assert http.post(route, files={"features": npy(np.zeros((9, 16)))}, data={"request": fields}).status_code == 200
 
 
-def test_try_it_out_works_in_a_browser_without_the_internet(url):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    needs(chromium, "no Chromium on PATH")
-    requested = []
+def test_try_it_out_works_in_a_browser_without_the_internet(url, page):
+    page.goto(f"{url}/docs")
+    page.get_by_text("/refine", exact=True).click()
+    page.get_by_role("button", name="Try it out").click()
+    with page.expect_response(f"{url}/refine") as reply:
+        page.get_by_role("button", name="Execute").click()
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()
-        page.on("request", lambda request: requested.append(request.url))
-        page.goto(url)
-        page.get_by_text("/refine", exact=True).click()
-        page.get_by_role("button", name="Try it out").click()
-        with page.expect_response(f"{url}/refine") as reply:
-            page.get_by_role("button", name="Execute").click()
-
-        assert reply.value.json()["segments"][0]["id"] == "a"
-        expect(page.locator(".errors-wrapper")).to_have_count(0)
-    assert all(address.startswith((url, "data:")) for address in requested)
+    assert reply.value.json()["segments"][0]["id"] == "a"
+    expect(page.locator(".errors-wrapper")).to_have_count(0)
+    assert page.elsewhere == []

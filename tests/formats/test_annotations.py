@@ -80,9 +80,9 @@ def test_tables_read_alike_however_they_were_saved(read, content):
         ("a.json", '{"a": [{"segment": [true, 2]}]}', "start is True"),
         ("a.json", '{"a": {"actions": [{"segment": [1, 2]}]}}', 'no "annotations"'),
         ("a.csv", "video,start,end,label\na,1,2,jump\nTotal,1,2,", "line 3: .* row of totals"),
-        ("a.json", "[1, 2]", "not ActivityNet JSON"),
+        ("a.json", "[1, 2]", "neither ActivityNet JSON nor"),
         ("a.json", '{"a": ', "not valid JSON"),
-        ("a.xlsx", "", "use .json"),
+        ("a.xlsx", "", "use one of '.json'"),
     ],
 )
 def test_bad_files_name_the_cause(read, name, content, cause):

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from helpers import lying_npy, npy
 from plr import InputError
-from plr.formats.features import FeatureFolder, map_npy, open_npy
+from plr.formats.features import map_npy, open_npy
+from plr.formats.folder import FeatureFolder
 
 ARRAY = np.arange(12).reshape(4, 3)
 

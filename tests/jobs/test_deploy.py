@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 from sites import Site
@@ -18,9 +19,11 @@ from helpers import free_port, program, until
 ROOT = Path(__file__).parents[2]
 
 
-def services(*overrides):
+def services(*overrides, profile="none"):
     files = [word for name in ("docker-compose.yml", *overrides) for word in ("-f", ROOT / name)]
-    config = subprocess.check_output([program("docker-compose"), *files, "config", "--format", "json"], env={})
+    config = subprocess.check_output(
+        [program("docker-compose"), *files, "--profile", profile, "config", "--format", "json"], env={}
+    )
     return json.loads(config.replace(b"$$", b"$"))["services"]
 
 
@@ -37,6 +40,9 @@ def test_the_files_are_valid_and_expose_only_the_api():
     published = {name: [port["host_ip"] for port in s["ports"]] for name, s in cpu.items() if "ports" in s}
     assert published == {"api": ["127.0.0.1"]}
     assert list(cpu["redis"]["networks"]) == ["private"]
+    studio = services(profile="label-studio")["label-studio"]
+    assert [port["host_ip"] for port in studio["ports"]] == ["127.0.0.1"]
+    assert studio["networks"].keys() & cpu["worker"]["networks"].keys() == {"labelling"}
     for name in ("trainer", "api", "worker"):
         build = gpu[name]["build"]
         instructions = stage(build["target"])
@@ -113,6 +119,7 @@ def test_the_compose_files_commands_train_serve_and_run_a_job(tmp_path):
         job = client.submit([{"id": "a", "features_id": stored}]).id
         (result,) = until(lambda: list(client.results(job)))
         assert result.segments == client.detect(stored).segments != []
+        assert httpx.get(f"{url}/review/review.js").is_success
         with plr.Client(url, api_key="") as stranger, pytest.raises(plr.PlrError, match="API key"):
             stranger.jobs()
 

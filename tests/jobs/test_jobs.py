@@ -36,6 +36,7 @@ def test_results_equal_refine_and_detect_and_each_failure_is_explained(http, sto
     assert accepted.status_code == 202
     for line, item, (route, fields) in zip(lines, items, good, strict=False):
         shared = {"features_id": stored} | ({"tolerance": 0.2} if route == "/refine" else {})
+        assert line.pop("duration") >= max((segment["end"] for segment in line["segments"]), default=0)
         assert line == {"id": item["id"]} | http.post(route, json=shared | fields).json()
     assert "no features_id" in lines[5].pop("error")
     assert "unknown label 'Stir'" in lines[6].pop("error")

@@ -12,8 +12,8 @@ from plr.engine.network import fixed_draws
 from plr.engine.onnx_network import OnnxNetwork
 from plr.engine.pipeline import Pipeline
 from plr.engine.runtime import open_session
-from plr.formats.features import FeatureFolder
 from plr.formats.files import read_annotations
+from plr.formats.folder import FeatureFolder
 from plr.schemas import DetectOptions, RefineOptions
 from plr.settings import Compute
 from plr_train.data.dataset import load_dataset

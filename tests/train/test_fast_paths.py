@@ -13,8 +13,8 @@ from helpers import TINY
 from plr.core.errors import InputError, SetupError
 from plr.engine.bundle import Bundle
 from plr.engine.onnx_network import OnnxNetwork
-from plr.formats.features import FeatureFolder
 from plr.formats.files import read_annotations
+from plr.formats.folder import FeatureFolder
 from plr.schemas import Int8Report, Report
 from plr.settings import Compute
 from plr_train.data.dataset import load_dataset
@@ -53,11 +53,18 @@ def test_fewer_bits_are_near_float32_and_coordinates_keep_theirs(wide, precision
     latent = np.tile(wide.exact.encode(np.ones((1, 16), np.float32)), (2100, 1))
 
     assert 1e-6 < check_rounding(wide.exact, rounded, wide.spec, 0, 1) < error
-    assert rounded.propose(latent).anchors[:2100].tolist() == list(range(2100))
+    # float16 would be a whole row out there.
+    np.testing.assert_allclose(
+        rounded.propose(latent).spans[2050:2100], wide.exact.propose(latent).spans[2050:2100], atol=0.1
+    )
 
 
 def test_a_wrong_graph_in_fewer_bits_is_caught(wide):
-    wrong = SimpleNamespace(encode=lambda rows: -wide.exact.encode(rows), propose=wide.exact.propose)
+    def shifted(latent):
+        found = wide.exact.propose(latent)
+        return found._replace(spans=found.spans + 5)
+
+    wrong = SimpleNamespace(encode=wide.exact.encode, propose=shifted)
 
     with pytest.raises(SetupError, match="in fewer bits"):
         check_rounding(wide.exact, wrong, wide.spec, 0, 1)

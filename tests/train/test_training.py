@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from helpers import TINY
 from plr.core.annotations import Segment, Video
 from plr.core.errors import BundleError
-from plr.formats.features import FeatureFolder
 from plr.formats.files import read_annotations
+from plr.formats.folder import FeatureFolder
 from plr_train.data.augment import corrupt, draw_view
 from plr_train.data.dataset import LabelledVideo, load_dataset
 from plr_train.options import Options

@@ -15,7 +15,9 @@ from plr.core.arrays import FloatArray, IntArray, as_features
 from plr.core.errors import InputError, about, some
 from plr.core.grid import TimeGrid, resized_grid, rows_at
 from plr.core.timing import Timing, implied_rate, video_grids
-from plr.formats.features import FeatureFolder, open_npy
+from plr.formats.features import open_npy
+from plr.formats.folder import FeatureFolder
+from plr.schemas import Extraction
 from plr_train.data.segments import usable_segments
 from plr_train.data.video import LabelledVideo
 
@@ -40,6 +42,9 @@ class Dataset:
     # Videos without spans or labels, and a digest of their names and features.
     unlabelled: Sequence[LabelledVideo] = ()
     unlabelled_digest: str = ""
+    # Where the features came from videos: how, and the encoder's graph.
+    extraction: Extraction | None = None
+    frame_encoder: Path | None = None
 
 
 def load_dataset(
@@ -59,6 +64,10 @@ def load_dataset(
     """
     if not any(video.segments for video in labelled.values()):
         raise InputError("there are no labelled segments to learn from; check --subset and --labelled")
+    if folder.extraction:
+        if timing or rate not in (None, folder.extraction.rate) or offset is not None:
+            raise InputError(f"the features in {folder} have their time grid, {folder.extraction}; give no other")
+        rate = folder.extraction.rate
     paths = folder.paths(sorted(labelled))
     rows, width = _shapes(paths)
     source = timing or TimeGrid.at(implied_rate(labelled, rows) if rate is None else rate, offset)
@@ -85,7 +94,8 @@ def load_dataset(
     mean, std = _pooled(np.array(moments), list(rows.values()))
     others, other_means, others_digest = _load_unlabelled(unlabelled or {}, folder, source, model_rate, width)
     means = np.array([*(moment[0] for moment in moments), *other_means], np.float32)
-    return Dataset(videos, classes, grid, mean, std, digest.hexdigest(), means, others, others_digest)
+    source_of = (folder.extraction, folder.frame_encoder) if folder.extraction else (None, None)
+    return Dataset(videos, classes, grid, mean, std, digest.hexdigest(), means, others, others_digest, *source_of)
 
 
 def _load_unlabelled(

@@ -8,7 +8,7 @@ from plr.core.annotations import Annotations, Video, in_subset, subsets_of, with
 from plr.core.errors import InputError, some
 from plr.core.names import VideoIds
 from plr.core.timing import Timing
-from plr.formats.features import FeatureFolder
+from plr.formats.folder import FeatureFolder
 from plr_train.data.label_rate import draw_labelled
 
 log = logging.getLogger(__name__)
@@ -72,11 +72,11 @@ class Selection:
         present = self._folder.present(names, skip_missing)
         outside = self._annotations.keys() - self._subset.keys()
         claimed = {stem: name for name in sorted(outside) for stem in self._folder.ids.matches(name)}
-        for name, path in self._folder.paths(present).items():
-            if path.stem != name and path.stem in claimed:
+        for name, stem in self._folder.stems(present).items():
+            if stem != name and stem in claimed:
                 raise InputError(
-                    f"{path} could belong to {name!r} or to {claimed[path.stem]!r}, which is outside this subset; "
-                    "name each feature file exactly as its video"
+                    f"the file of {stem!r} could belong to {name!r} or to {claimed[stem]!r}, which is outside this "
+                    "subset; name each feature file exactly as its video"
                 )
         return present
 

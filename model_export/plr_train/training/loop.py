@@ -70,6 +70,8 @@ def plan_run(dataset: Dataset, options: Options, runs: Path) -> tuple[Run, Folds
 def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, progress: Progress) -> Run:
     where = torch_device(device)
     run, folds = plan_run(dataset, options, runs)
+    if dataset.frame_encoder:
+        run.keep_frame_encoder(dataset.frame_encoder)
     if run.finished:
         log.info("%s has already been trained on these data and options.", run.folder)
         return run

@@ -19,7 +19,7 @@ from plr.schemas import Report, as_json, parse
 from plr_train.options import FirstStage, Options
 
 FORMAT_VERSION = 1
-_RECORD, _RESULT = "run.json", "result.json"
+_RECORD, _RESULT, _FRAMES = "run.json", "result.json", "frames.onnx"
 
 
 class Record(BaseModel):
@@ -93,6 +93,19 @@ class Run:
             return parse(ModelSpec, (self.folder / _RESULT).read_bytes())
         except ValueError as error:
             raise BundleError(f"{self.folder / _RESULT} is damaged ({error}); delete it and train again") from None
+
+    def keep_frame_encoder(self, source: Path) -> None:
+        """A bundle takes videos by itself, and can be exported when the features have gone."""
+        write_file(self.folder / _FRAMES, self.frame_encoder(source)["frames"])
+
+    def frame_encoder(self, path: Path | None = None) -> dict[str, bytes]:
+        """As a bundle's graph, if the model has one."""
+        if (extraction := self.record.spec.extraction) is None:
+            return {}
+        path = path or self.folder / _FRAMES
+        if not path.is_file() or hashlib.sha256(graph := path.read_bytes()).hexdigest() != extraction.graph:
+            raise BundleError(f"{path} is missing or damaged; restore it, or extract and train again")
+        return {"frames": graph}
 
     def share_first_stage(self) -> None:
         """Start from the checkpoints of a finished run beside this one that had the same first stage."""

@@ -29,6 +29,7 @@ def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
         classes=tuple(dataset.classes),
         width=len(dataset.mean),
         grid=dataset.grid,
+        extraction=dataset.extraction,
         resize_rows=options.resize_rows,
         encoder_reach=None if options.position_encoding else max(2 + 2 * (options.windows[0] // 2 + 1), ROW_REACH),
         decoding=_decoding(options),

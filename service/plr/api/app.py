@@ -1,28 +1,32 @@
 """The routes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated, Any
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse, StreamingResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
 from plr.api import openapi
+from plr.api.backend import add_backend_routes
 from plr.api.bodies import MB, Body, json_or_multipart, raw_body
 from plr.api.errors import add_error_handlers
 from plr.api.guard import Guard
 from plr.api.jobs import add_job_routes
 from plr.api.observe import Observe
+from plr.api.review import add_review_routes
 from plr.core.errors import InputError
 from plr.engine.pipeline import Encoded
 from plr.engine.refiner import Refiner
+from plr.extract.extractor import extraction_of, video_grid
 from plr.formats.features import map_npy
 from plr.jobs.blobs import Blobs
 from plr.jobs.features import FeatureStore
@@ -38,6 +42,7 @@ from plr.schemas import (
     RefineRequest,
     Reply,
     StoredFeatures,
+    StoredVideo,
     parse,
 )
 from plr.settings import Settings
@@ -46,9 +51,10 @@ from plr.settings import Settings
 _WORKERS = 4
 
 
-def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
+def create_app(refiner: Refiner, settings: Settings, folder: Path) -> FastAPI:
+    """`folder` is the model's."""
     blobs = Blobs(settings.store)
-    runner = Runner(blobs, refiner)
+    runner = Runner(blobs, refiner, settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Queue]]:
@@ -83,8 +89,11 @@ def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
         return Response(content, media_type="application/json")
 
     def video(fields: FeatureFields, body: Body) -> Encoded:
-        if sum(source is not None for source in (fields.features, fields.features_id, body.npy)) != 1:
-            raise InputError("give exactly one of features, features_id and a features file")
+        if sum(source is not None for source in (fields.features, fields.features_id, body.npy, body.video)) != 1:
+            raise InputError("give exactly one of features, features_id, a features file and a video file")
+        if body.video:
+            grid = video_grid(refiner.bundle, fields.rate, fields.offset)
+            return refiner.open(store.extractor.extract(body.video), rate=grid.rate, offset=grid.offset)
         if fields.features_id is not None:
             return store.encoded(fields.features_id, fields.rate, fields.offset)
         features = map_npy(body.npy, refiner.info.width) if body.npy else fields.features or []
@@ -110,7 +119,7 @@ def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
         async with json_or_multipart(request, settings) as body:
             return await in_worker(detect_body, body)
 
-    @app.post("/features", response_model=StoredFeatures, openapi_extra=openapi.features_body())
+    @app.post("/features", response_model=StoredFeatures, openapi_extra=openapi.file_body())
     async def upload_features(request: Request, grid: Annotated[GridFields, Query()]) -> Response:
         """Store an array once, to use its `features_id` in any number of requests."""
         async with raw_body(request, settings) as file:
@@ -123,10 +132,37 @@ def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
 
     @app.delete("/features/{features_id}", status_code=204)
     def delete_features(features_id: str) -> None:
-        """Remove a stored array."""
+        """Remove a stored array, or a stored video and its features."""
         store.delete(features_id)
 
-    add_job_routes(app, blobs, refiner.bundle, settings)
+    @app.post("/videos", response_model=StoredVideo, openapi_extra=openapi.file_body(video=True))
+    async def upload_video(request: Request) -> Response:
+        """Store a video. Its `features_id` serves wherever an array's does."""
+        extraction_of(refiner.bundle)
+        async with raw_body(request, settings) as file:
+            return await in_worker(store.videos.put, file)
+
+    @app.get("/videos/{features_id}")
+    def describe_video(features_id: str) -> StoredVideo:
+        return store.videos.describe(features_id)
+
+    @app.get("/videos/{features_id}/file", response_class=StreamingResponse)
+    def video_file(features_id: str) -> Response:
+        """As it was uploaded."""
+
+        def chunks() -> Iterator[bytes]:
+            with store.videos.open(features_id) as file:
+                file.seek(0)
+                yield from iter(lambda: file.read(MB), b"")
+
+        store.videos.describe(features_id)
+        return StreamingResponse(
+            chunks(), headers={"X-Content-Type-Options": "nosniff"}, media_type="application/octet-stream"
+        )
+
+    submit = add_job_routes(app, blobs, refiner.bundle, settings)
+    add_backend_routes(app, store, runner.ledger, submit, settings)
+    add_review_routes(app, folder, settings)
 
     @app.get("/model")
     async def model() -> ModelInfo:
@@ -151,9 +187,5 @@ def create_app(refiner: Refiner, settings: Settings) -> FastAPI:
     async def metrics() -> Response:
         """For Prometheus."""
         return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return RedirectResponse("docs")
 
     return app

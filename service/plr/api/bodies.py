@@ -1,7 +1,7 @@
 """Reading request bodies, within their size limits. Parsing is left for a worker thread."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from io import BytesIO
 from tempfile import TemporaryFile
@@ -17,14 +17,15 @@ from plr.core.errors import InputError, some
 from plr.settings import Settings
 
 MB = 2**20
-# A larger upload, or one of unknown size, goes through a temporary file.
-_IN_MEMORY = 32 * MB
+# An upload of unknown size, a larger one, or one that finds the room taken goes through a temporary file.
+_IN_MEMORY, _ROOM = 32 * MB, 128 * MB
 
 
 @dataclass(frozen=True)
 class Body:
     json: bytes
     npy: IO[bytes] | None = None
+    video: IO[bytes] | None = None
 
 
 def _limited(request: Request, megabytes: int, advice: str) -> Request:
@@ -49,8 +50,16 @@ def _limited_upload(request: Request, settings: Settings) -> Request:
     return _limited(request, settings.max_upload_mb, "send float16, split the video, or raise PLR_MAX_UPLOAD_MB")
 
 
-def _is_small(request: Request) -> bool:
-    return int(request.headers.get("content-length", _IN_MEMORY + 1)) <= _IN_MEMORY
+@contextmanager
+def _in_memory(request: Request) -> Iterator[bool]:
+    state, size = request.app.state, int(request.headers.get("content-length", _IN_MEMORY + 1))
+    held = getattr(state, "upload_bytes", 0)
+    size *= size <= _IN_MEMORY and held + size <= _ROOM
+    state.upload_bytes = held + size
+    try:
+        yield size > 0
+    finally:
+        state.upload_bytes -= size
 
 
 def _media_type(request: Request) -> str:
@@ -60,9 +69,9 @@ def _media_type(request: Request) -> str:
 @asynccontextmanager
 async def raw_body(request: Request, settings: Settings) -> AsyncIterator[IO[bytes]]:
     if _media_type(request) == "multipart/form-data":
-        raise HTTPException(415, "send the .npy file as the whole body (curl --data-binary @file), not as a form")
+        raise HTTPException(415, "send the file as the whole body (curl --data-binary @file), not as a form")
     limited = _limited_upload(request, settings)
-    with BytesIO() if _is_small(request) else TemporaryFile() as file:
+    with _in_memory(request) as small, BytesIO() if small else TemporaryFile() as file:
         async for chunk in limited.stream():
             if isinstance(file, BytesIO):
                 file.write(chunk)
@@ -77,16 +86,17 @@ async def _form(request: Request, settings: Settings) -> AsyncIterator[FormData]
     parser = MultiPartParser(
         request.headers, stream, max_files=4, max_fields=4, max_part_size=settings.max_json_mb * MB
     )
-    if _is_small(request):
-        parser.spool_max_size = _IN_MEMORY
-    try:
-        form = await parser.parse()
-    except MultiPartException as error:
-        raise HTTPException(400, error.message) from None
-    try:
-        yield form
-    finally:
-        await form.close()
+    with _in_memory(request) as small:
+        if small:
+            parser.spool_max_size = _IN_MEMORY
+        try:
+            form = await parser.parse()
+        except MultiPartException as error:
+            raise HTTPException(400, error.message) from None
+        try:
+            yield form
+        finally:
+            await form.close()
 
 
 def _no_query(request: Request) -> None:
@@ -112,13 +122,21 @@ async def json_or_multipart(request: Request, settings: Settings) -> AsyncIterat
     json_limit = settings.max_json_mb * MB
     async with _form(request, settings) as form:
         names = [name for name, _ in form.multi_items()]
-        if len(set(names)) < len(names) or not set(names) <= {"features", "request"}:
-            raise InputError(f"the form has the parts {some(names)}; send one 'features' file and one 'request'")
-        features, fields = form.get("features"), form.get("request") or "{}"
-        if isinstance(features, str) and features:
-            raise InputError("the features part is text; send it as a file (curl -F features=@video.npy)")
+        if len(set(names)) < len(names) or not set(names) <= {"features", "video", "request"}:
+            raise InputError(
+                f"the form has the parts {some(names)}; send one 'features' or 'video' file and one 'request'"
+            )
+        fields = form.get("request") or "{}"
         if isinstance(fields, UploadFile) and (fields.size or 0) > json_limit:
             raise HTTPException(413, f"the request part is over {settings.max_json_mb} MB; leave the array out of it")
         content = await fields.read() if isinstance(fields, UploadFile) else fields.encode()
-        # `_file` is the documented way to a spooled file's buffer, which can then be read in place.
-        yield Body(content, features.file._file if isinstance(features, UploadFile) else None)  # type: ignore[attr-defined]
+        yield Body(content, _file(form, "features"), _file(form, "video"))
+
+
+def _file(form: FormData, name: str) -> IO[bytes] | None:
+    if not (part := form.get(name)):
+        return None
+    if isinstance(part, str):
+        raise InputError(f"the {name} part is text; send it as a file (curl -F {name}=@file)")
+    # The documented way to a spooled file's buffer, which can then be read in place.
+    return part.file._file  # type: ignore[attr-defined]

@@ -7,7 +7,15 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from plr.core.errors import ConflictError, InputError, NotFoundError, TooNewError
+from plr.core.errors import (
+    ConflictError,
+    InputError,
+    NotFoundError,
+    PlrError,
+    SetupError,
+    TooNewError,
+    UnavailableError,
+)
 from plr.schemas import describe
 
 log = logging.getLogger(__name__)
@@ -17,6 +25,11 @@ def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(InputError)
     async def bad_input(_: Request, error: InputError) -> JSONResponse:
         return JSONResponse({"detail": str(error)}, {NotFoundError: 404, ConflictError: 409}.get(type(error), 422))
+
+    @app.exception_handler(UnavailableError)
+    @app.exception_handler(SetupError)
+    async def not_set_up(_: Request, error: PlrError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 424)
 
     @app.exception_handler(TooNewError)
     async def too_new(_: Request, error: TooNewError) -> JSONResponse:

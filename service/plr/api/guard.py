@@ -3,7 +3,9 @@
 import asyncio
 import ipaddress
 import re
-from hmac import compare_digest
+from base64 import b64decode
+from contextlib import suppress
+from hmac import compare_digest, digest
 
 from fastapi import HTTPException
 from starlette.datastructures import Headers
@@ -14,7 +16,8 @@ from plr.settings import Settings
 
 PROBES = ("/health", "/ready")
 # These say nothing about the model's classes or anyone's data.
-_PUBLIC = re.compile(r"/(health|ready|docs|redoc|openapi\.json|static-offline-docs/[\w.-]+)?")
+_PUBLIC = re.compile(r"/(health|ready|docs|redoc|openapi\.json|(static-offline-docs|review)/[\w.-]+)?")
+WEBHOOK_HEADER = "X-PLR-Webhook"
 # A body that sends nothing for this long gives up its place.
 _SILENCE_SECONDS = 30
 
@@ -24,6 +27,11 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def webhook_key(key: str) -> str:
+    """Opens that one route. Label Studio shows a webhook's headers to all of a project's members."""
+    return digest(key.encode(), b"webhook", "sha256").hex()
 
 
 def _refusal(status: int, detail: str, headers: dict[str, str] | None = None) -> JSONResponse:
@@ -62,8 +70,15 @@ class Guard:
 
     def _without_key(self, path: str, headers: Headers) -> JSONResponse | None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        given = (headers.get("x-api-key", ""), token.strip() if scheme.lower() == "bearer" else "")
-        if _PUBLIC.fullmatch(path) or any(compare_digest(text.encode(), self._key.encode()) for text in given):
+        given = [headers.get("x-api-key", "").encode(), token.strip().encode() if scheme.lower() == "bearer" else b""]
+        # Label Studio can only send a password.
+        with suppress(ValueError):
+            given.append(b64decode(token).partition(b":")[2] if scheme.lower() == "basic" else b"")
+        if _PUBLIC.fullmatch(path) or any(compare_digest(text, self._key.encode()) for text in given):
+            return None
+        if path == "/webhook" and compare_digest(
+            headers.get(WEBHOOK_HEADER, "").encode(), webhook_key(self._key).encode()
+        ):
             return None
         detail = "the API key is missing or wrong; send the server's PLR_API_KEY as 'Authorization: Bearer KEY'"
         return _refusal(401, detail, {"WWW-Authenticate": "Bearer"})

@@ -1,5 +1,6 @@
 """The routes of batch jobs."""
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from anyio import CapacityLimiter, to_thread
@@ -8,6 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from plr.api import openapi
 from plr.api.bodies import json_body
+from plr.core.errors import InputError
 from plr.engine.bundle import Bundle
 from plr.job_schemas import JobList, JobRequest, JobStatus
 from plr.jobs.blobs import Blobs
@@ -16,17 +18,34 @@ from plr.jobs.models import keep_model
 from plr.schemas import parse
 from plr.settings import Settings
 
+# Takes the HTTP request, a function that makes the job's, and an idempotency key.
+Submit = Callable[[Request, Callable[[], JobRequest], str | None], Awaitable[JobStatus]]
 
-def add_job_routes(app: FastAPI, blobs: Blobs, bundle: Bundle, settings: Settings) -> None:
+
+def _given(content: bytes) -> JobRequest:
+    request = parse(JobRequest, content)
+    if any(item.task for item in request.items):
+        raise InputError("an item has a task: there is no such field; leave it out")
+    return request
+
+
+def add_job_routes(app: FastAPI, blobs: Blobs, bundle: Bundle, settings: Settings) -> Submit:
+    """-> how other routes start a job"""
     ledger = Ledger(blobs)
     # A large job takes many times its size in memory while it is checked.
     one_at_a_time = CapacityLimiter(1)
 
-    def store(content: bytes, key: str | None) -> tuple[JobStatus, list[range]]:
-        request = parse(JobRequest, content)
+    def store(make: Callable[[], JobRequest], key: str | None) -> tuple[JobStatus, list[range]]:
+        request = make()
         keep_model(blobs, bundle)
         job = ledger.submit(request, bundle.manifest.checksum, key)
         return ledger.status(job), job.runs(job.indices(0))
+
+    async def submit(request: Request, make: Callable[[], JobRequest], key: str | None) -> JobStatus:
+        status, first = await to_thread.run_sync(store, make, key, limiter=one_at_a_time)
+        if status.state == "queued":
+            await request.state.queue.add(status.id, first)
+        return status
 
     @app.post("/jobs", status_code=202, openapi_extra=openapi.job_body())
     async def submit_job(
@@ -34,9 +53,7 @@ def add_job_routes(app: FastAPI, blobs: Blobs, bundle: Bundle, settings: Setting
     ) -> JobStatus:
         """Label many stored videos. The job is safe once this answers. The same key gives the same job again."""
         content = await json_body(request, settings, "split the job, or raise PLR_MAX_JSON_MB")
-        status, first = await to_thread.run_sync(store, content, idempotency_key or None, limiter=one_at_a_time)
-        if status.state == "queued":
-            await request.state.queue.add(status.id, first)
+        status = await submit(request, lambda: _given(content), idempotency_key or None)
         response.headers["Location"] = f"/jobs/{status.id}"
         return status
 
@@ -65,3 +82,5 @@ def add_job_routes(app: FastAPI, blobs: Blobs, bundle: Bundle, settings: Setting
     def delete_job(job_id: str) -> None:
         """Cancel it and remove its results. Its features stay."""
         ledger.delete(ledger.job(job_id).key)
+
+    return submit

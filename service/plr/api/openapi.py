@@ -11,6 +11,7 @@ from plr.job_schemas import JobRequest
 from plr.schemas import DEFAULT_TOLERANCE, DetectRequest, ModelInfo, RefineRequest
 
 _FILE = {"type": "string", "format": "binary", "description": "An .npy array, [rows, width]."}
+_VIDEO = _FILE | {"description": "A video file, in place of features."}
 _EXAMPLE_ROWS = 4
 
 
@@ -30,12 +31,13 @@ def _inlined(schema: type[BaseModel]) -> dict[str, Any]:
 def _json_or_multipart(schema: type[BaseModel], fields: dict[str, Any], info: ModelInfo) -> dict[str, Any]:
     parts = {
         "features": _FILE,
+        **({"video": _VIDEO} if info.extraction else {}),
         "request": {"type": "string", "description": "The JSON body, less the array.", "default": json.dumps(fields)},
     }
     features = [[0] * info.width] * _EXAMPLE_ROWS
     content = {
         "application/json": {"schema": _inlined(schema), "example": fields | {"features": features}},
-        "multipart/form-data": {"schema": {"type": "object", "properties": parts, "required": ["features"]}},
+        "multipart/form-data": {"schema": {"type": "object", "properties": parts}},
     }
     return {"requestBody": {"required": True, "content": content}}
 
@@ -57,5 +59,10 @@ def job_body() -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-def features_body() -> dict[str, Any]:
-    return {"requestBody": {"required": True, "content": {"application/octet-stream": {"schema": _FILE}}}}
+def file_body(*, video: bool = False) -> dict[str, Any]:
+    content = {"application/octet-stream": {"schema": _VIDEO if video else _FILE}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def json_body(schema: type[BaseModel]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": _inlined(schema)}}}}

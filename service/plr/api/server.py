@@ -24,7 +24,7 @@ class Server:
         refiner = Refiner.load(model, settings.device)
         refiner.warm_up()
         self.info = refiner.info
-        app = create_app(refiner, settings)
+        app = create_app(refiner, settings, Path(model))
         # httptools is a little faster, but has no limit on headers and drops the body of a request that offers h2c.
         config = uvicorn.Config(
             app, http="h11", log_config=None, access_log=False, lifespan="on", timeout_graceful_shutdown=30

@@ -23,12 +23,14 @@ def demo(
     """Generate synthetic data, train, serve, and refine rough labels over HTTP."""
     import numpy as np
 
+    from plr.api.review import EXAMPLE
     from plr.api.server import Server
-    from plr.cli.labelling import as_segment
     from plr.client import Client
     from plr.core.annotations import spans_of
+    from plr.core.files import write_file
     from plr.core.segments import tiou
     from plr.formats.files import read_annotations
+    from plr.formats.replies import as_segment
     from plr.metrics.plots import save_timeline
     from plr.settings import Settings
     from plr_train.data.synthetic import write_synthetic
@@ -41,6 +43,8 @@ def demo(
     rough, truth = video.segments or (), read_annotations(out / "annotations.json")[name].segments or ()
     candidates = [{"start": segment.start, "end": segment.end, "label": segment.label} for segment in rough]
     features = out / "features" / f"{name}.npy"
+    example = {"features": np.load(features).tolist(), "candidates": candidates, "tolerance": _TOLERANCE}
+    write_file(out / "model" / EXAMPLE, json.dumps(example).encode())
     # The demo's table is its output; a line for each request would only be in the way.
     logging.getLogger("plr.api.observe").setLevel(logging.WARNING)
     server = Server(out / "model", "127.0.0.1", port, Settings.load(store=out / "store", redis_url=None, api_key=None))
@@ -69,6 +73,6 @@ def demo(
             request = json.dumps({"candidates": candidates[:1], "tolerance": _TOLERANCE})
             # curl has its own quoting for file names, inside the shell's.
             upload = f"features=@{json.dumps(str(features.resolve()), ensure_ascii=False)}"
-            print(f"\nThe server runs until Ctrl-C, with its docs at {server.url}/docs. Try:\n")
+            print(f"\nThe server runs until Ctrl-C, with the review page at {server.url}. Try:\n")
             print(shlex.join(["curl", "-F", upload, "-F", f"request={request}", f"{server.url}/refine"]), flush=True)
             running.join()

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from plr.cli.options import LabelFps
 from plr.cli.terminal import print_table, printable
 from plr.core.errors import InputError
 
@@ -45,7 +46,7 @@ def _refinement(comparison: "Comparison", plot: Path | None) -> dict[str, Any]:
 
 
 def evaluate(
-    truth: Annotated[Path, Argument(help="The true segments: ActivityNet JSON, CSV or TSV.")],
+    truth: Annotated[Path, Argument(help="The true segments, in any format that plr convert reads.")],
     predictions: Annotated[Path, Argument(help="The segments to score. One without a score counts as 1.")],
     subset: Annotated[
         str | None, Option(metavar="NAME", help="Default: the one that the predictions belong to.")
@@ -55,9 +56,11 @@ def evaluate(
         Path | None, Option(metavar="FILE", help="The file that PREDICTIONS was refined from, to compare with.")
     ] = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="With --before: a .png, .svg or .pdf to draw.")] = None,
+    fps: LabelFps = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:
     """Score predictions: mAP at each tIoU and for each class, and what refining changed."""
+    from plr.formats.choices import Choices
     from plr.formats.files import read_annotations
     from plr.metrics.comparison import compare
     from plr.metrics.detection import score_detections
@@ -66,12 +69,12 @@ def evaluate(
     thresholds = parse_thresholds(tiou)
     if plot and not (before and plot.suffix.lower() in (".png", ".svg", ".pdf")):
         raise InputError("--plot takes a .png, .svg or .pdf file, and needs --before")
-    everything = read_annotations(truth)
-    true, predicted, subset = pair(everything, read_annotations(predictions), subset)
+    everything = read_annotations(truth, choices := Choices(fps))
+    true, predicted, subset = pair(everything, read_annotations(predictions, choices), subset)
     scores = score_detections(true, predicted, thresholds)
     refinement = None
     if before:
-        original = pair(everything, read_annotations(before), subset, quiet=True)[1]
+        original = pair(everything, read_annotations(before, choices), subset, quiet=True)[1]
         refinement = _refinement(compare(true, original, predicted), plot)
     if as_json:
         report = {

@@ -6,9 +6,11 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from plr.cli.options import (
+    Field,
     FileOut,
     FitDuration,
     Fps,
+    LabelFps,
     MaxShift,
     MinConfidence,
     Offset,
@@ -17,7 +19,9 @@ from plr.cli.options import (
     SkipMissing,
     Stride,
     Subset,
+    To,
     Tolerance,
+    Transposed,
     VideoFacts,
     Videos,
     Window,
@@ -34,7 +38,7 @@ _LOCAL = "http://127.0.0.1:8000"
 
 @jobs.command()
 def submit(
-    folder: Annotated[Path | None, Argument(metavar="DIR", help="Folder of <video id>.npy arrays.")] = None,
+    folder: Annotated[Path | None, Argument(metavar="DIR", help="Folder of videos, or of an array for each.")] = None,
     features: Annotated[Path | None, Option(metavar="DIR", help="The same, as an option.")] = None,
     candidates: Annotated[
         Path | None, Option(metavar="FILE", help="Rough intervals to refine. Without them, videos are labelled anew.")
@@ -56,15 +60,21 @@ def submit(
     offset_frames: OffsetFrames = None,
     fps: Fps = None,
     fit_duration: FitDuration = False,
+    transposed: Transposed = False,
+    field: Field = None,
+    to: To = None,
     url: Url = _LOCAL,
 ) -> None:
     """Upload what the server lacks, start a job and print its id."""
     from plr.cli.batches import report, uploaded_items, watch, write_results
-    from plr.cli.labelling import check_not_input, check_out, chosen_paths, described, read_candidates, read_facts
+    from plr.cli.files import Output, choices_for, chosen, described, labelled, read_facts
+    from plr.cli.sources import fitting
     from plr.client import Client
     from plr.core.grid import TimeGrid
     from plr.core.timing import timing_of
-    from plr.formats.features import FeatureFolder
+    from plr.extract.videos import VideoFiles, holds_videos
+    from plr.formats.files import read_annotations
+    from plr.formats.folder import FeatureFolder
     from plr.job_schemas import JobOptions
     from plr.schemas import parse
 
@@ -73,27 +83,27 @@ def submit(
     given = {"tolerance": tolerance, "max_shift": max_shift, "min_confidence": min_confidence}
     options = {name: value for name, value in given.items() if value is not None}
     parse(JobOptions, options)
-    timing = timing_of(rate, offset, stride, window, offset_frames, fps, fit_duration)
-    files = FeatureFolder(folder or features or Path())
-    rough, facts = read_candidates(candidates) if candidates else {}, read_facts(annotations, subset)
+    choices, source = choices_for(fps, stride, field), folder or features or Path()
+    everything = read_annotations(candidates, choices) if candidates else {}
+    rough, facts = labelled(everything), read_facts(annotations, subset, choices)
+    output = out and Output.checked(out, to, choices, candidates=candidates, annotations=annotations)
+    timing = timing_of(
+        rate, offset, stride, window, offset_frames, None if choices.counts_frames else fps, fit_duration
+    )
     if candidates and subset is not None:
         raise InputError("--candidates and --subset both choose the videos; give one of them")
-    among, place = (
-        (rough, "the candidates") if candidates else (None if subset is None else facts, f"subset {subset!r}")
-    )
-    paths = chosen_paths(files, videos, among, place, skip_missing)
-    facts = described(paths, facts if annotations else rough)
-    if out:
-        check_out(out)
-        check_not_input(out, candidates, "candidates")
-        check_not_input(out, annotations, "annotations")
+    files = VideoFiles(source) if holds_videos(source) else FeatureFolder(source, transposed=transposed)
+    among = rough if candidates else None if subset is None else facts
+    names = chosen(files, videos, among, "the candidates" if candidates else f"subset {subset!r}", skip_missing)
+    facts = described(names, facts if annotations else rough)
     with Client(url) as client:
         info = client.info
-        grid = timing or TimeGrid(info.rate, info.offset).overridden(rate, offset)
-        status = client.submit(uploaded_items(client, paths, facts, grid, rough), idempotency_key=key, **options)
+        grid = timing or fitting(files, info.extraction).grid(TimeGrid(info.rate, info.offset)).overridden(rate, offset)
+        items = uploaded_items(client, files, facts, grid, rough)
+        status = client.submit(items, idempotency_key=key, **options)
         print(status.id, flush=True)
-        if out:
-            write_results(client, watch(client, status.id), out)
+        if output:
+            write_results(client, watch(client, status.id), output, everything)
         elif wait:
             report(client, watch(client, status.id))
 
@@ -120,19 +130,22 @@ def results(
     out: FileOut,
     wait: Wait = False,
     partial: Annotated[bool, Option("--partial", help="Write what an unfinished job has so far.")] = False,
+    to: To = None,
+    fps: LabelFps = None,
     url: Url = _LOCAL,
 ) -> None:
     """Write a job's labels to a file, and name the videos that failed."""
     from plr.cli.batches import watch, write_results
-    from plr.cli.labelling import check_out
+    from plr.cli.files import Output
     from plr.client import Client
+    from plr.formats.choices import Choices
 
-    check_out(out)
+    output = Output.checked(out, to, Choices(fps))
     with Client(url) as client:
         now = watch(client, job) if wait else client.status(job)
         if now.state in ("queued", "running") and not partial:
             raise InputError(f"the job is still {now.state}; give --wait, or --partial for the results so far")
-        write_results(client, now, out)
+        write_results(client, now, output, {})
 
 
 @jobs.command()

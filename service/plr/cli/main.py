@@ -5,10 +5,13 @@ import sys
 
 import typer
 
+from plr.cli.convert import convert
 from plr.cli.demo import demo
 from plr.cli.detect import detect
+from plr.cli.doctor import doctor
 from plr.cli.evaluate import evaluate
 from plr.cli.export import export
+from plr.cli.extract import extract
 from plr.cli.jobs import jobs
 from plr.cli.refine import refine
 from plr.cli.serve import serve
@@ -26,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, train, export, refine, detect, evaluate, serve, worker):
+for command in (demo, extract, train, export, refine, detect, evaluate, convert, serve, worker, doctor):
     app.command()(command)
 app.add_typer(jobs, name="jobs")
 

@@ -5,10 +5,21 @@ from typing import Annotated
 
 from typer import Option
 
+DEFAULT_ENCODER, DEFAULT_SIZE, DEFAULT_RATE = "facebook/dinov2-small", 112, 5.0
+
 Model = Annotated[Path, Option("--model", metavar="MODEL", help="A model bundle, from plr train.")]
 ModelOut = Annotated[Path, Option("--out", metavar="MODEL", help="Folder for the model bundle.")]
-Features = Annotated[Path, Option(metavar="DIR", help="Folder of <video id>.npy arrays, [rows, width].")]
-FileOut = Annotated[Path, Option("--out", metavar="FILE", help="A .json (ActivityNet), .csv or .tsv file.")]
+Features = Annotated[Path, Option(metavar="DIR", help="Folder of videos, or of an array [rows, width] for each.")]
+FileOut = Annotated[Path, Option("--out", metavar="FILE", help="Its ending chooses the format, unless --to does.")]
+To = Annotated[
+    str | None, Option("--to", metavar="FORMAT", help="See plr convert --help. same: that of the candidates.")
+]
+Transposed = Annotated[bool, Option("--transposed", help="The arrays are [width, rows].")]
+Encoder = Annotated[
+    str | None,
+    Option(metavar="NAME", help=f"On the Hugging Face hub, a folder, or an .onnx file. Default: {DEFAULT_ENCODER}."),
+]
+Size = Annotated[int | None, Option(metavar="PIXELS", help=f"Of the encoder's pictures. Default: {DEFAULT_SIZE}.")]
 Rate = Annotated[float | None, Option(metavar="HZ", help="Feature rows a second. Default: the model's.")]
 Offset = Annotated[
     float | None, Option(metavar="S", help="Time of the first row's centre. With --rate, 0.5 / rate by default.")
@@ -24,7 +35,12 @@ OffsetFrames = Annotated[
     float | None, Option(metavar="FRAMES", help="With --stride, in place of --window: the first row's centre.")
 ]
 Fps = Annotated[
-    float | None, Option(metavar="N", help="With --stride: one frame rate for all. Default: the annotations'.")
+    float | None,
+    Option(metavar="N", help="Of labels that count frames. With --stride: of all videos, not each one's own."),
+]
+LabelFps = Annotated[float | None, Option("--fps", metavar="N", help="For formats that count frames.")]
+Field = Annotated[
+    str | None, Option("--field", metavar="NAME", help="The column, tier, attribute or control that holds the classes.")
 ]
 FitDuration = Annotated[bool, Option("--fit-duration", help="Each video's rows span its duration in the annotations.")]
 VideoFacts = Annotated[

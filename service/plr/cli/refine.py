@@ -6,6 +6,7 @@ from typer import Argument
 
 from plr.cli.options import (
     Features,
+    Field,
     FileOut,
     FitDuration,
     Fps,
@@ -15,14 +16,16 @@ from plr.cli.options import (
     OffsetFrames,
     Rate,
     Stride,
+    To,
     Tolerance,
+    Transposed,
     VideoFacts,
     Window,
 )
 
 
 def refine(
-    candidates: Annotated[Path, Argument(help="Rough intervals: ActivityNet JSON, CSV or TSV.")],
+    candidates: Annotated[Path, Argument(help="Rough intervals, in any format that plr convert reads.")],
     model: Model,
     features: Features,
     out: FileOut,
@@ -36,29 +39,37 @@ def refine(
     offset_frames: OffsetFrames = None,
     fps: Fps = None,
     fit_duration: FitDuration = False,
+    transposed: Transposed = False,
+    field: Field = None,
+    to: To = None,
 ) -> None:
     """Tighten the intervals in a file."""
-    from plr.cli.labelling import as_segment, check_not_input, described, label_videos, read_candidates, read_facts
+    from plr.cli.files import Output, choices_for, described, labelled, read_facts
+    from plr.cli.labelling import label_videos
+    from plr.cli.sources import features_for
     from plr.core.annotations import Video
     from plr.core.timing import timing_of
     from plr.engine.pipeline import Encoded
     from plr.engine.refiner import Refiner
-    from plr.formats.features import FeatureFolder
+    from plr.formats.files import read_annotations
+    from plr.formats.replies import as_segment
     from plr.schemas import RefineOptions, parse
 
     given = {"max_shift": max_shift} | ({} if tolerance is None else {"tolerance": tolerance})
     options = parse(RefineOptions, {"candidates": [], **given}).model_dump(exclude={"candidates"})
-    timing = timing_of(rate, offset, stride, window, offset_frames, fps, fit_duration)
-    rough = read_candidates(candidates)
-    facts = described(rough, read_facts(annotations, None)) if annotations else rough
-    check_not_input(out, candidates, "candidates")
-    check_not_input(out, annotations, "annotations")
-    paths = FeatureFolder(features).paths(rough)
+    rough = labelled(everything := read_annotations(candidates, choices := choices_for(fps, stride, field)))
+    facts = described(rough, read_facts(annotations, None, choices)) if annotations else rough
+    output = Output.checked(out, to, choices, candidates=candidates, annotations=annotations)
+    timing = timing_of(
+        rate, offset, stride, window, offset_frames, None if choices.counts_frames else fps, fit_duration
+    )
     refiner = Refiner.load(model)
+    folder = features_for(refiner.bundle, features, transposed)
+    grid = timing or folder.grid(refiner.grid()).overridden(rate, offset)
 
     def label(name: str, video: Encoded) -> Video:
         sources = rough[name].segments or ()
         reply = refiner.refine(video, [(source.start, source.end, source.label) for source in sources], **options)
         return replace(rough[name], segments=list(map(as_segment, reply.segments, sources)))
 
-    label_videos(refiner, paths, facts, timing or refiner.grid(rate, offset), label, out)
+    output.write(everything | label_videos(refiner, folder.paths(rough), facts, grid, label))

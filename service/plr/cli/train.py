@@ -5,7 +5,21 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from plr.cli.options import Features, FitDuration, Fps, ModelOut, Offset, OffsetFrames, SkipMissing, Stride, Window
+from plr.cli.options import (
+    Encoder,
+    Features,
+    Field,
+    FitDuration,
+    Fps,
+    ModelOut,
+    Offset,
+    OffsetFrames,
+    Size,
+    SkipMissing,
+    Stride,
+    Transposed,
+    Window,
+)
 from plr.cli.terminal import progress_bar
 from plr.core.errors import InputError
 
@@ -26,7 +40,7 @@ def parse_changes(settings: list[str]) -> dict[str, Any]:
 
 
 def train(
-    annotations: Annotated[Path, Argument(help="Labelled segments: ActivityNet JSON, CSV or TSV.")],
+    annotations: Annotated[Path, Argument(help="Labelled segments, in any format that plr convert reads.")],
     features: Features,
     out: ModelOut,
     rate: Annotated[
@@ -56,16 +70,23 @@ def train(
     settings: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change one option of the preset.")
     ] = None,
+    transposed: Transposed = False,
+    field: Field = None,
+    encoder: Encoder = None,
+    size: Size = None,
     runs: Annotated[Path | None, Option(metavar="DIR", help="Where checkpoints go. Default: MODEL/runs.")] = None,
 ) -> None:
     """Train a model and export it. The same command resumes a run that was stopped."""
+    from plr.cli.files import choices_for
     from plr.cli.report import print_report
+    from plr.cli.sources import frame_encoder, video_folder
     from plr.core.files import write_file
     from plr.core.timing import timing_of
     from plr.engine.bundle import check_destination
     from plr.engine.runtime import onnxruntime
-    from plr.formats.features import FeatureFolder
+    from plr.extract.videos import holds_videos
     from plr.formats.files import read_annotations, read_ids
+    from plr.formats.folder import FeatureFolder
     from plr.settings import Settings
     from plr_train.data.dataset import load_dataset
     from plr_train.data.folds import segment_count
@@ -75,16 +96,24 @@ def train(
 
     chosen = {"detector": detector, "method": method, "seed": seed}
     options = Options.preset(preset, **chosen | parse_changes(settings or []))
-    timing = timing_of(rate, offset, stride, window, offset_frames, fps, fit_duration)
     if labelled and label_rate is not None:
         raise InputError("--labelled and --label-rate both choose the labelled videos; give one of them")
     share = None if label_rate is None else parse_share(label_rate)
+    labels = read_annotations(annotations, choices := choices_for(fps, stride, field))
+    timing = timing_of(
+        rate, offset, stride, window, offset_frames, None if choices.counts_frames else fps, fit_duration
+    )
     device = Settings.load().device
     # What the export will need is checked now, not after an hour of training.
     check_destination(out)
     onnxruntime()
-    folder = FeatureFolder(features)
-    selection = Selection(read_annotations(annotations), folder, subset)
+    if holds_videos(features):
+        folder: FeatureFolder = video_folder(features, None, *frame_encoder(encoder, size, rate))
+    elif encoder or size:
+        raise InputError(f"--encoder and --size are for videos, and {features} holds features; leave them out")
+    else:
+        folder = FeatureFolder(features, transposed=transposed)
+    selection = Selection(labels, folder, subset)
     if share is None:
         kept = selection.labelled(read_ids(labelled) if labelled else None, skip_missing=skip_missing)
     else:

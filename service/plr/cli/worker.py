@@ -37,7 +37,7 @@ def worker(
     refiner = Refiner.load(model, settings.device)
     refiner.warm_up()
     blobs = Blobs(settings.store)
-    runner = Runner(blobs, refiner)
+    runner = Runner(blobs, refiner, settings)
     if metrics_port:
         start_http_server(metrics_port, metrics_host)
 

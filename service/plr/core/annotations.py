@@ -28,6 +28,8 @@ class Segment:
     score: float | None = None
     # A file's other fields, written back as they came.
     extra: Mapping[str, Any] = field(default_factory=dict)
+    # Its place in the file that it was read from, which only that format's writer understands.
+    origin: object = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,9 @@ class Video:
     fps: float | None = None
     # Set where the model that wrote the segments had trained on this video.
     trained_on: TrainedOn | None = None
+    # Where an annotation tool finds the video.
+    link: str | None = None
+    origin: object = field(default=None, compare=False, repr=False)
 
 
 Annotations = dict[str, Video]

@@ -4,12 +4,30 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from plr.core.errors import InputError, some
 
+VIDEO_ENDINGS = (
+    "mp4",
+    "m4v",
+    "mov",
+    "avi",
+    "mkv",
+    "webm",
+    "mpg",
+    "mpeg",
+    "wmv",
+    "mts",
+    "ts",
+    "flv",
+    "ogv",
+    "m2ts",
+    "3gp",
+)
 # ActivityNet puts "v_" on some files' ids, and annotation tools keep the media file's extension.
 # Some of its ids begin with "v_" themselves, and so have it twice.
-_DECORATION = re.compile(r"^(v_)+|\.(mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|wav|csv|npy)$", re.IGNORECASE)
+_ENDING = re.compile(rf"\.({'|'.join(VIDEO_ENDINGS)}|wav|mp3|flac|csv|npy)$", re.IGNORECASE)
 
 
 def clean(name: str) -> str:
@@ -17,8 +35,30 @@ def clean(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
+def without_ending(name: str) -> str:
+    return _ENDING.sub("", name)
+
+
 def _bare(name: str) -> str:
-    return _DECORATION.sub("", clean(name))
+    # Label Studio turns the spaces of an uploaded file's name into underscores.
+    return re.sub("(?i)^(v_)+", "", without_ending(clean(name))).replace(" ", "_")
+
+
+def name_in_url(url: str) -> str:
+    """The file's name in a tool's link or path to it."""
+    if not re.match(r"/|\.\.?/|\w\w+://", url):
+        return re.split(r"[/\\]", url)[-1] if re.search(r"[/\\].*\.\w+$", url) else url
+    if url.startswith("file:"):
+        return unquote(url.rpartition("/")[2])
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise InputError(f"{some([url])} is not a usable link; correct it") from None
+    if parts.path.rstrip("/").endswith("/data/local-files") and (given := parse_qs(parts.query).get("d")):
+        return given[0].rpartition("/")[2]
+    name = unquote(parts.path.rpartition("/")[2])
+    # Label Studio puts eight random digits in front of an upload's name.
+    return re.sub("^[0-9a-f]{8}-", "", name) if "/data/upload/" in parts.path else name
 
 
 class VideoIds:

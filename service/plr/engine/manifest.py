@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
 from plr.core.arrays import FloatArray
 from plr.core.grid import TimeGrid
-from plr.schemas import Report
+from plr.schemas import Extraction, Report
 from plr.settings import Precision
 
 FORMAT_VERSION = 1
@@ -88,6 +88,8 @@ class ModelSpec(_Stored):
     classes: tuple[str, ...] = Field(min_length=1)
     width: PositiveInt
     grid: TimeGrid
+    # With it, the bundle has a `frames` graph.
+    extraction: Extraction | None = None
     resize_rows: PositiveInt | None
     # How many rows to either side a row of the latent depends on. None: on its place in the whole video.
     encoder_reach: PositiveInt | None = None

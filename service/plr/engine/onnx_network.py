@@ -38,7 +38,7 @@ class OnnxNetwork:
     """Safe to call from several threads."""
 
     def __init__(self, bundle: Bundle, compute: Compute) -> None:
-        self.device = choose_device(compute.device, bundle.graphs["refiner"])
+        self.device = choose_device(compute.device)
         compute = replace(compute, device=self.device)
         self.precision = _precision(bundle.manifest, compute)
         graphs = {part: bundle.graphs.get(graph_name(part, self.precision), bundle.graphs[part]) for part in PARTS}

@@ -40,6 +40,7 @@ class Refiner:
             min_confidence=manifest.calibration.min_confidence,
             device=network.device,
             precision=network.precision,
+            extraction=manifest.extraction,
             report=manifest.report,
         )
 

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from contextlib import suppress
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -32,7 +32,7 @@ def onnxruntime() -> ModuleType:
     return onnxruntime
 
 
-def _installed_builds() -> list[str]:
+def installed_builds() -> list[str]:
     found = []
     for name in ("onnxruntime", "onnxruntime-gpu"):
         with suppress(metadata.PackageNotFoundError):
@@ -41,7 +41,7 @@ def _installed_builds() -> list[str]:
 
 
 def _why_no_cuda(built_with_cuda: bool) -> str:
-    if len(_installed_builds()) > 1:
+    if len(installed_builds()) > 1:
         return "onnxruntime and onnxruntime-gpu overwrite each other; uninstall both, then install the gpu extra"
     if not built_with_cuda:
         return "this ONNX Runtime is built for the CPU only; uninstall onnxruntime, then install the gpu extra"
@@ -65,18 +65,19 @@ def has_fast_int8() -> bool:
     return False
 
 
-def choose_device(device: Device, graph: bytes) -> Device:
-    """The one that sessions will really run on, tried with `graph`."""
+def choose_device(device: Device) -> Device:
+    """The one that sessions will really run on."""
     ort = onnxruntime()
     built_with_cuda = _CUDA in ort.get_available_providers()
     if device != "cpu" and built_with_cuda:
         ort.preload_dlls()
         # The GPU build lists CUDA on any machine and falls back by itself: only a session knows.
-        if _CUDA in open_session(graph, Compute("cuda")).get_providers():
+        sample = Path(import_module("onnxruntime.datasets").get_example("sigmoid.onnx")).read_bytes()
+        if _CUDA in open_session(sample, Compute("cuda")).get_providers():
             return "cuda"
     if device == "cuda":
         raise SetupError(f"PLR_DEVICE is cuda, but {_why_no_cuda(built_with_cuda)}, or set PLR_DEVICE=cpu")
-    if device == "auto" and "onnxruntime-gpu" in _installed_builds():
+    if device == "auto" and "onnxruntime-gpu" in installed_builds():
         log.warning("Running on the CPU: %s.", _why_no_cuda(built_with_cuda))
     return "cpu"
 

@@ -1,34 +1,29 @@
 """ActivityNet JSON: `database` (truth), `results` (predictions), or either without its wrapper."""
 
 import json
-from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from plr.core.annotations import Annotations, Segment, Video
 from plr.core.errors import InputError, about, some
-from plr.formats.values import TRAINED_ON_FIELD, number, seconds, text, trained_on
+from plr.formats.values import TRAINED_ON_FIELD, number, parse_json, seconds, text, trained_on
 
 _EXAMPLE = '{"segment": [1.5, 4.0], "label": "jump"}'
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    # JSON parsers keep the last of two equal keys, which would drop a video's labels unseen.
-    result = dict(pairs)
-    if len(result) < len(pairs):
-        twice = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
-        raise InputError(f"{some(twice)} appears twice in one object; merge the entries")
-    return result
+class _Given(NamedTuple):
+    """What the file held besides segments: at its top, and about one video."""
+
+    head: dict[str, Any]
+    fields: dict[str, Any] | None
 
 
 def loads(content: str) -> Annotations:
-    try:
-        document = json.loads(content, object_pairs_hook=_unique_keys)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"this is not valid JSON ({error}); correct it or export it again") from None
-    marks = {}
+    document = parse_json(content)
+    marks, head = {}, {}
     if isinstance(document, dict) and document.keys() & {"database", "results"}:
         marks = document.get(TRAINED_ON_FIELD, {})
+        head = {key: value for key, value in document.items() if key not in ("database", "results", TRAINED_ON_FIELD)}
         document = document.get("database", document.get("results"))
     if not isinstance(marks, dict):
         raise InputError(f'"{TRAINED_ON_FIELD}" is not an object; write it as {{"video1": "labelled"}}, or remove it')
@@ -37,7 +32,10 @@ def loads(content: str) -> Annotations:
     annotations = {}
     for name, entry in document.items():
         with about(f"video {name!r}"):
-            annotations[name] = replace(_video(entry), trained_on=trained_on(marks.get(name)))
+            fields = {k: v for k, v in entry.items() if k != "annotations"} if isinstance(entry, dict) else None
+            annotations[name] = replace(
+                _video(entry), trained_on=trained_on(marks.get(name)), origin=_Given(head, fields)
+            )
     return annotations
 
 
@@ -99,16 +97,33 @@ def _segment(entry: object) -> Segment:
     return Segment(start, end, label, None if score is None else number(score, "score"), entry)
 
 
-def dumps(annotations: Annotations) -> str:
+def dumps(annotations: Annotations, as_given: bool = False) -> str:
     """The `results` layout, with the top-level keys that the ActivityNet toolkit insists on."""
     results = {
         name: [_entry(segment) for segment in video.segments]
         for name, video in annotations.items()
         if video.segments is not None
     }
-    marks = {name: annotations[name].trained_on for name in results if annotations[name].trained_on}
-    head = {"version": "plr", "external_data": {}} | ({TRAINED_ON_FIELD: marks} if marks else {})
-    return json.dumps(head | {"results": results}, ensure_ascii=False) + "\n"
+    return _document(annotations, "results", results, as_given)
+
+
+def dumps_database(annotations: Annotations, as_given: bool = False) -> str:
+    """The layout of true labels, which also holds what is known about each video."""
+    database = {}
+    for name, video in annotations.items():
+        known = {"subset": video.subset, "duration": video.duration, "fps": video.fps}
+        given = video.origin.fields if isinstance(video.origin, _Given) else None
+        entry = {key: value for key, value in known.items() if value is not None} if given is None else given
+        database[name] = entry | ({} if video.segments is None else {"annotations": list(map(_entry, video.segments))})
+    return _document(annotations, "database", database, as_given)
+
+
+def _document(annotations: Annotations, key: str, videos: dict[str, Any], as_given: bool) -> str:
+    marks = {name: annotations[name].trained_on for name in videos if annotations[name].trained_on}
+    origin = next((video.origin for video in annotations.values()), None)
+    head = origin.head if as_given and isinstance(origin, _Given) else {"version": "plr", "external_data": {}}
+    head = head | ({TRAINED_ON_FIELD: marks} if marks else {})
+    return json.dumps(head | {key: videos}, ensure_ascii=False) + "\n"
 
 
 def _entry(segment: Segment) -> dict[str, Any]:

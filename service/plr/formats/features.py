@@ -2,10 +2,8 @@
 
 import hashlib
 import io
-import logging
 import math
 import struct
-from collections.abc import Iterable
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, Literal, NamedTuple
@@ -15,11 +13,8 @@ from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
 
 from plr.core.arrays import as_array, check_layout
-from plr.core.errors import InputError, NotFoundError, about, some
+from plr.core.errors import InputError, about
 from plr.core.grid import TimeGrid
-from plr.core.names import VideoIds
-
-log = logging.getLogger(__name__)
 
 # NumPy itself refuses a header of more than 10,000 bytes.
 _HEADER_BYTES = 16_384
@@ -68,9 +63,9 @@ def open_npy(path: Path, width: int | None = None) -> NDArray[Any]:
         return map_npy(file, width)
 
 
-def features_id_of(file: IO[bytes], grid: TimeGrid) -> str:
-    """The id under which a server keeps this file on this grid. Leaves the file at its start."""
-    digest = hashlib.sha256(struct.pack("<2d", grid.rate, grid.offset))
+def features_id_of(file: IO[bytes], grid: TimeGrid | None) -> str:
+    """The id under which a server keeps this array on this grid, or this video. Leaves the file at its start."""
+    digest = hashlib.sha256(struct.pack("<2d", grid.rate, grid.offset) if grid else b"video")
     file.seek(0)
     while part := file.read(2**20):
         digest.update(part)
@@ -84,46 +79,3 @@ def to_npy(features: ArrayLike) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, array)
     return buffer.getvalue()
-
-
-class FeatureFolder:
-    """A folder of `<video id>.npy` files."""
-
-    def __init__(self, folder: Path) -> None:
-        if not folder.is_dir():
-            raise NotFoundError(f"{folder} is not a folder; give the one that holds a <video id>.npy for each video")
-        self._folder = folder
-        # Ids are looked up in this listing and never joined to a path. "._" files are macOS metadata.
-        self._files = {
-            path.stem: path
-            for path in sorted(folder.iterdir())
-            if path.suffix.lower() == ".npy" and not path.name.startswith("._")
-        }
-        if not self._files:
-            raise NotFoundError(f"{folder} holds no .npy files; save each video's features as <video id>.npy")
-        self.ids = VideoIds(self._files)
-
-    def __str__(self) -> str:
-        return str(self._folder)
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._files)
-
-    def paths(self, videos: Iterable[str]) -> dict[str, Path]:
-        found = {name: self.ids.find(name) for name in videos}
-        if missing := [name for name, stem in found.items() if stem is None]:
-            raise NotFoundError(f"{self._lacks(missing)}; add <video id>.npy, or leave the video out")
-        return {name: self._files[stem] for name, stem in found.items() if stem is not None}
-
-    def present(self, videos: Iterable[str], skip_missing: bool) -> list[str]:
-        """The videos that have a file. The others are refused, or with `skip_missing` named in a warning."""
-        found = {name: self.ids.find(name) for name in videos}
-        if missing := [name for name, stem in found.items() if stem is None]:
-            if not skip_missing:
-                raise NotFoundError(f"{self._lacks(missing)}; add <video id>.npy, or give --skip-missing")
-            log.warning("Left out %d of %d videos: %s.", len(missing), len(found), self._lacks(missing))
-        return [name for name, stem in found.items() if stem is not None]
-
-    def _lacks(self, videos: list[str]) -> str:
-        return f"{self._folder} has no feature file for {some(videos)}"

@@ -1,30 +1,52 @@
-"""Annotation files and id lists on disk. The file's ending chooses the format."""
+"""Annotation files and id lists on disk: which format a path has, and reading and writing it."""
 
 import logging
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from urllib.parse import quote, unquote
 
-from plr.core.annotations import Annotations
+from plr.core.annotations import Annotations, Video
 from plr.core.errors import InputError, NotFoundError, about, some
 from plr.core.files import write_file
-from plr.formats import activitynet, table
+from plr.core.names import without_ending
+from plr.formats import activitynet, boris, elan, frames, label_studio, table, thumos, via
+from plr.formats.choices import Choices
+from plr.formats.regions import Kind
+from plr.formats.rows import records_under
 
 log = logging.getLogger(__name__)
 
-_FORMATS: dict[str, tuple[Callable[[str], Annotations], Callable[[Annotations], str]]] = {
-    ".json": (activitynet.loads, activitynet.dumps),
-    ".csv": (table.loads, table.dumps),
-    ".tsv": (table.loads, partial(table.dumps, delimiter="\t")),
+_KINDS: dict[str, Kind] = {"": "timelinelabels", "-audio": "labels", "-series": "timeserieslabels"}
+_LABEL_STUDIO = {
+    f"label-studio{name}{short}": partial(label_studio.dumps, kind=kind, minimal=bool(short))
+    for name, kind in _KINDS.items()
+    for short in ("", "-min")
 }
+_READERS: dict[str, Callable[[str, Choices], Annotations]] = {
+    **dict.fromkeys(("activitynet", "activitynet-database"), lambda content, _: activitynet.loads(content)),
+    **dict.fromkeys(("csv", "tsv", "epic-kitchens"), lambda content, choices: table.loads(content, choices.field)),
+    **dict.fromkeys((*_LABEL_STUDIO, "label-studio-csv"), label_studio.loads),
+    "boris": lambda content, choices: boris.loads(content, choices.field),
+    "via": lambda content, choices: via.loads(content, choices.field),
+}
+_WRITERS: dict[str, Callable[[Annotations, Choices], str]] = {
+    "activitynet": lambda annotations, choices: activitynet.dumps(annotations, choices.as_given),
+    "activitynet-database": lambda annotations, choices: activitynet.dumps_database(annotations, choices.as_given),
+    "csv": lambda annotations, choices: table.dumps(annotations, ",", choices.as_given),
+    "tsv": lambda annotations, choices: table.dumps(annotations, "\t", choices.as_given),
+    **_LABEL_STUDIO,
+}
+# These have a file for each video, or for each class.
+_FOLDERS = {"elan": ".eaf", "frames": ".txt", "thumos": ".txt"}
+READ, WRITTEN = (*_READERS, *_FOLDERS), (*_WRITERS, "elan", "frames")
+_BY_ENDING = {".json": "activitynet", ".csv": "csv", ".tsv": "tsv", ".eaf": "elan", ".txt": "frames"}
+_HEAD = 100_000
+_NOT_LABELS = re.compile(r"(detclasslist|mapping|readme|licen[cs]e)\.txt|\..*", re.IGNORECASE)
 
 
-def check_format(path: Path) -> None:
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(f"{path}: the format goes by the name's ending; use .json (ActivityNet), .csv or .tsv")
-
-
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
@@ -33,34 +55,149 @@ def _read_text(path: Path) -> str:
         raise InputError('this is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")') from None
 
 
-def read_annotations(path: Path, *, need_labels: bool = True) -> Annotations:
-    """Without `need_labels`, a file that only describes its videos will do."""
-    check_format(path)
-    loads, _ = _FORMATS[path.suffix.lower()]
+def _members(path: Path, ending: str) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [p for p in sorted(path.iterdir()) if p.suffix.lower() == ending and not _NOT_LABELS.fullmatch(p.name)]
+
+
+def format_of(path: Path) -> str:
+    """By the name's ending, and then by what the file begins with."""
     with about(path):
-        annotations = loads(_read_text(path))
-        if not need_labels:
-            return annotations
-        if annotations and all(video.segments is None for video in annotations.values()):
-            raise InputError('no video has an "annotations" list; see docs/formats.md for the layouts')
+        if path.is_dir():
+            if not (members := _members(path, ".eaf") or _members(path, ".txt")):
+                raise InputError("the folder has no .eaf or .txt files; give the annotation file itself")
+            path = max(members, key=lambda member: member.stat().st_size)
+        if (ending := path.suffix.lower()) not in _BY_ENDING:
+            raise InputError(f"the format goes by the name's ending; use one of {some(_BY_ENDING)}")
+        if ending == ".eaf":
+            return "elan"
+        content = read_text(path).lstrip()
+        if ending == ".json":
+            if content.startswith("["):
+                return "label-studio" if re.search(r'"data"\s*:\s*{', content) else "label-studio-min"
+            if all(f'"{key}"' in content for key in ("fid_list", "metadata", "attribute")):
+                return "via"
+            return "activitynet-database" if re.search(r'"annotations"\s*:', content) else "activitynet"
+        for format, tool in (("via", via), ("boris", boris), ("label-studio-csv", label_studio)):
+            if records_under(content[:_HEAD], tool.is_header):
+                return format
+        if ending != ".txt":
+            return _BY_ENDING[ending]
+        lines = content.rstrip().split("\n")
+        if len(set(lines)) == len(lines) > 1 and all(re.match(r"\d+\s+[^\s\d]", line) for line in lines):
+            raise InputError("this is a list of classes, which has no times; give the folder of label files")
+        if re.fullmatch(r"\S+\s+[\d.]+\s+[\d.]+\s*", lines[0]):
+            return "thumos"
+        # A line that holds an interval is no frame's class. As a table it is read, or refused with the reason.
+        return "csv" if re.search(r"[,;\t].*[,;\t]|\d\s+[\d.]+(\s|$)", lines[0]) else "frames"
+
+
+def read_annotations(
+    path: Path, choices: Choices | None = None, *, format: str | None = None, need_labels: bool = True
+) -> Annotations:
+    """Without `need_labels`, a file that only describes its videos will do."""
+    format, choices = format or format_of(path), choices or Choices()
+    if format not in READ:
+        raise InputError(f"there is no format {format!r} to read; give --from one of {some(READ, 20)}")
+    if format in _FOLDERS:
+        annotations = _read_files(_members(path, _FOLDERS[format]), format, choices)
+    else:
+        with about(path):
+            annotations = _READERS[format](read_text(path), choices)
+    if not need_labels:
+        return annotations
+    if annotations and all(video.segments is None for video in annotations.values()):
+        raise InputError(f'{path}: no video has an "annotations" list; see docs/formats.md for the layouts')
     segments = [segment for video in annotations.values() for segment in video.segments or ()]
     if not any(segment.label for segment in segments):
         texts = {key for s in segments for key, value in s.extra.items() if isinstance(value, str) and key != "id"}
-        if texts:
+        if texts and format not in _FOLDERS:
             log.warning('%s has no labels. If one of %s holds them, rename it "label".', path, some(sorted(texts)))
     return annotations
 
 
-def write_annotations(path: Path, annotations: Annotations) -> None:
-    check_format(path)
-    _, dumps = _FORMATS[path.suffix.lower()]
-    write_file(path, dumps(annotations).encode(errors="backslashreplace"))
+def _read_files(paths: list[Path], format: str, choices: Choices) -> Annotations:
+    annotations: Annotations = {}
+    texts = {}
+    for path in paths:
+        with about(path):
+            if format == "thumos":
+                texts[path.stem] = read_text(path)
+                continue
+            if format == "elan":
+                name, video = elan.read(path, choices.field)
+            else:
+                name, video = unquote(path.stem), frames.loads(read_text(path), choices.frame_rate(frames.FPS))
+            if name in annotations:
+                raise InputError(f"another file is also of the video {name!r}; keep one of them in the folder")
+            annotations[name] = video
+    return thumos.loads(texts) if format == "thumos" else annotations
+
+
+def output_format(path: Path, choices: Choices, to: str | None = None) -> str:
+    """Refuses what could not be written, so that a command can fail before its work."""
+    if to is None and (to := _BY_ENDING.get(path.suffix.lower())) is None:
+        raise InputError(f"{path}: the format goes by the name's ending; use one of {some(_BY_ENDING)}, or give --to")
+    if to not in WRITTEN:
+        raise InputError(f"plr does not write the format {to!r}; give --to one of {some(WRITTEN, 20)}")
+    if path.is_dir() and to not in _FOLDERS:
+        raise InputError(f"{path} is a folder; give a file name")
+    if to == "frames":
+        choices.frame_rate(frames.FPS)
+    return to
+
+
+def dumps(annotations: Annotations, format: str, choices: Choices) -> dict[str, bytes]:
+    """-> the files by name: one, or for some formats one for each labelled video"""
+    if format in _WRITERS:
+        name = f"labels.{format if format in ('csv', 'tsv') else 'json'}"
+        return {name: _WRITERS[format](annotations, choices).encode(errors="backslashreplace")}
+    files: dict[str, bytes] = {}
+    taken = set()
+    for name, video in annotations.items():
+        if video.segments is not None:
+            # An id is the user's text, and must not lead out of the folder.
+            stem = re.sub(r'[%/\\:*?"<>|\x00-\x1f]|^\.', _escaped, without_ending(name) or name)
+            if format == "elan" and isinstance(video.origin, elan.Document):
+                stem = video.origin.stem
+            with about(f"video {name!r}"):
+                if stem.casefold() in taken or _NOT_LABELS.fullmatch(stem + _FOLDERS[format]):
+                    raise InputError("its file would have another's name; rename the video")
+                taken.add(stem.casefold())
+                files[stem + _FOLDERS[format]] = _dumps_one(name, video, format, choices)
+    return files
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return "%2E" if match[0] == "." else quote(match[0], safe="")
+
+
+def _dumps_one(name: str, video: Video, format: str, choices: Choices) -> bytes:
+    if format == "elan":
+        return elan.dumps(name, video, choices)
+    return frames.dumps(name, video, choices.frame_rate(frames.FPS)).encode(errors="backslashreplace")
+
+
+def write_annotations(
+    path: Path, annotations: Annotations, choices: Choices | None = None, to: str | None = None
+) -> None:
+    """A format with a file for each video goes into a folder, unless `path` has its ending."""
+    format = output_format(path, choices := choices or Choices(), to)
+    files = dumps(annotations, format, choices)
+    if format in _FOLDERS and path.suffix.lower() != _FOLDERS[format]:
+        for name, content in files.items():
+            write_file(path / name, content)
+    elif len(files) == 1:
+        write_file(path, *files.values())
+    else:
+        raise InputError(f"{path} can hold one video, not {len(files)}; give a folder, with --to {format}")
 
 
 def read_ids(path: Path) -> list[str]:
     """One video id a line."""
     with about(path):
-        ids = [line.strip() for line in _read_text(path).splitlines() if line.strip()]
+        ids = [line.strip() for line in read_text(path).splitlines() if line.strip()]
         if not ids:
             raise InputError("it is empty; list one video id a line")
     return list(dict.fromkeys(ids))

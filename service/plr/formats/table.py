@@ -4,18 +4,18 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from plr.core.annotations import Annotations, Segment, TrainedOn, Video
 from plr.core.errors import InputError, about, some
+from plr.formats.rows import FORMULA, Row, rows_of
 from plr.formats.values import TRAINED_ON_FIELD, number, seconds, text, trained_on
 
 # Header names, without case, spaces or punctuation. Where a file has several, the earliest here wins.
 _NAMES = {
     "video": ("video", "videoid", "videoname", "filename", "file", "clip", "recording"),
-    "start": ("start", "starttime", "tstart", "begin", "begintime", "onset"),
-    "end": ("end", "endtime", "tend", "stop", "stoptime", "offset"),
+    "start": ("start", "starttime", "tstart", "begin", "begintime", "onset", "starttimestamp"),
+    "end": ("end", "endtime", "tend", "stop", "stoptime", "offset", "stoptimestamp"),
     "label": (
         "label",
         "class",
@@ -27,6 +27,7 @@ _NAMES = {
         "event",
         "category",
         "type",
+        "verb",
     ),
     "score": ("score", "confidence"),
     "subset": ("subset", "split"),
@@ -34,25 +35,9 @@ _NAMES = {
 }
 _SECONDS_SUFFIXES = ("", "s", "sec", "secs", "seconds")
 _PLAIN_COLUMNS = ["video", "start", "end", "label"]
-# A spreadsheet runs such a cell as a formula unless an apostrophe comes first.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d:]*,\d+(?:[eE][-+]?\d+)?")
 _TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
-
-_Row = tuple[int, list[str]]
-
-
-def _rows(content: str, delimiter: str) -> Iterator[_Row]:
-    """Line numbers and trimmed cells of the rows that hold anything but a Markdown fence."""
-    reader = csv.reader(io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells) and not re.fullmatch(r"```\w*", "".join(cells)):
-                yield reader.line_num, [c[1:] if c[:1] == "'" and _FORMULA.match(c) else c for c in cells]
-    except csv.Error as error:
-        raise InputError(f"line {reader.line_num}: {error}; check the quotation marks") from None
 
 
 def _columns(header: list[str]) -> dict[str, int]:
@@ -72,10 +57,10 @@ def _is_plain_row(cells: list[str]) -> bool:
     return len(cells) in (3, 4) and all(re.fullmatch(r"-?[\d:.,]+", cell) for cell in cells[1:3])
 
 
-def _find_table(content: str) -> tuple[list[str], list[_Row], str]:
+def _find_table(content: str) -> tuple[list[str], list[Row], str]:
     """The header, the rows under it and the delimiter. Lines above the header are a title."""
     for delimiter in ",;\t":
-        rows = _rows(content, delimiter)
+        rows = rows_of(content, delimiter)
         for index, (line, cells) in zip(range(20), rows, strict=False):
             if _is_plain_row(cells):
                 if index:  # under a header that we do not know, whose times may not be seconds
@@ -83,6 +68,8 @@ def _find_table(content: str) -> tuple[list[str], list[_Row], str]:
                 return _PLAIN_COLUMNS, [(line, cells), *rows], delimiter
             if {"video", "start", "end"} <= _columns(cells).keys():
                 return cells, list(rows), delimiter
+    if re.match(r'"?[^\t\n]*\t([^\t\n]*\t)?("?[\d:.]+"?\t){3}', content):
+        raise InputError("this looks like ELAN's tab export, which does not name its video; give the .eaf file")
     raise InputError("no header row names the video, start and end columns; begin with video,start,end,label")
 
 
@@ -110,9 +97,21 @@ class _Decimals:
         return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
 
 
-def loads(content: str) -> Annotations:
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    decimal_comma: bool
+    # The file's own name for each of its columns, in order.
+    names: dict[str, str]
+
+
+def loads(content: str, label_column: str | None = None) -> Annotations:
     header, rows, delimiter = _find_table(content)
     columns = _columns(header)
+    if label_column is not None:
+        if label_column not in header:
+            raise InputError(f"there is no column {label_column!r}; give --field one of {some(header, 20)}")
+        columns["label"] = header.index(label_column)
     unique = [name if name and header.count(name) == 1 else f"{name} {i + 1}".strip() for i, name in enumerate(header)]
     others = {name: i for i, name in enumerate(unique) if i not in columns.values()}
     numeric = [columns[field] for field in ("start", "end", "score") if field in columns]
@@ -147,7 +146,11 @@ def loads(content: str) -> Annotations:
             if row["start"] or row["end"] or row.get("label"):
                 extra = {name: cells[index] for name, index in others.items() if cells[index]}
                 listed.append(_segment(row, decimals, extra))
-    return {video: Video(listed, subsets[video], trained_on=marks.get(video)) for video, listed in segments.items()}
+    fields = {index: name for name, index in (others | columns).items()}
+    layout = _Layout(delimiter, decimals.comma, {fields.get(i, name): name for i, name in enumerate(header)})
+    return {
+        name: Video(own, subsets[name], trained_on=marks.get(name), origin=layout) for name, own in segments.items()
+    }
 
 
 def _segment(row: dict[str, str], decimals: _Decimals, extra: dict[str, str]) -> Segment:
@@ -156,7 +159,9 @@ def _segment(row: dict[str, str], decimals: _Decimals, extra: dict[str, str]) ->
     return Segment(start, end, text(row.get("label"), "label"), score, extra)
 
 
-def dumps(annotations: Annotations, delimiter: str = ",") -> str:
+def dumps(annotations: Annotations, delimiter: str = ",", as_given: bool = False) -> str:
+    origin = next((video.origin for video in annotations.values()), None)
+    layout = origin if as_given and isinstance(origin, _Layout) else _Layout(delimiter, False, {})
     rows: list[dict[str, object]] = []
     for name, video in annotations.items():
         of_video = {"video": name, "subset": video.subset, TRAINED_ON_FIELD: video.trained_on}
@@ -167,17 +172,19 @@ def dumps(annotations: Annotations, delimiter: str = ",") -> str:
             known = {key: value for key, value in (of_video | own).items() if value is not None}
             rows.append(known | {key: value for key, value in segment.extra.items() if key not in known})
     used = (key for row in rows for key, value in row.items() if value is not None)
-    header = list(dict.fromkeys([*_PLAIN_COLUMNS, *used]))
+    header = list(dict.fromkeys([*layout.names, *_PLAIN_COLUMNS, *used]))
     out = io.StringIO()
-    writer = csv.writer(out, delimiter=delimiter)
-    writer.writerow(map(_cell, header))
-    writer.writerows([_cell(row.get(key)) for key in header] for row in rows)
+    writer = csv.writer(out, delimiter=layout.delimiter)
+    writer.writerow(_cell(layout.names.get(key, key)) for key in header)
+    writer.writerows([_cell(row.get(key), layout.decimal_comma) for key in header] for row in rows)
     # The byte-order mark is what makes Excel read UTF-8.
     content = out.getvalue()
     return content if content.isascii() else f"\ufeff{content}"
 
 
-def _cell(value: object) -> object:
+def _cell(value: object, decimal_comma: bool = False) -> object:
+    if isinstance(value, float) and decimal_comma:
+        return repr(value).replace(".", ",")
     if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
+        return f"'{value}" if FORMULA.match(value) else value
     return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value

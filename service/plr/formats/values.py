@@ -1,11 +1,18 @@
 """Times, numbers and labels as people write them."""
 
+import json
+import logging
 import math
 import re
+from collections import Counter
+from dataclasses import replace
+from typing import Any
 
-from plr.core.annotations import TRAINED_ON, TrainedOn
-from plr.core.errors import InputError
+from plr.core.annotations import TRAINED_ON, Annotations, TrainedOn
+from plr.core.errors import InputError, some
 from plr.core.names import clean
+
+log = logging.getLogger(__name__)
 
 # The JSON key and the column that hold `Video.trained_on`.
 TRAINED_ON_FIELD = "model_trained_on"
@@ -47,3 +54,31 @@ def text(value: object, name: str) -> str | None:
     if isinstance(value, bool) or not isinstance(value, str | int | None):
         raise InputError(f"{name} is {value!r:.60}; give one name, as text")
     return None if value is None else clean(str(value)) or None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # JSON parsers keep the last of two equal keys, which would drop a video's labels unseen.
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        twice = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
+        raise InputError(f"{some(twice)} appears twice in one object; merge the entries")
+    return result
+
+
+def parse_json(content: str) -> Any:
+    try:
+        return json.loads(content, object_pairs_hook=_unique_keys)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"this is not valid JSON ({error}); correct it or export it again") from None
+
+
+def leave_out_points(annotations: Annotations) -> Annotations:
+    """Tools also mark instants, which have no edges to learn or to move."""
+    kept, points = dict(annotations), []
+    for name, video in annotations.items():
+        if video.segments:
+            kept[name] = replace(video, segments=[s for s in video.segments if s.start != s.end])
+            points += [s.label or "no label" for s in video.segments if s.start == s.end]
+    if points:
+        log.warning("Left out %d marks that are instants, not intervals: %s.", len(points), some(dict.fromkeys(points)))
+    return kept

@@ -3,17 +3,22 @@
 import errno
 import logging
 import threading
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from tempfile import TemporaryFile
 
 from prometheus_client import Counter, Histogram
 
-from plr.core.errors import BundleError, InputError, NotFoundError, SetupError, TooNewError
+from plr.core.errors import BundleError, InputError, NotFoundError, SetupError, TooNewError, UnavailableError
 from plr.engine.refiner import Refiner
 from plr.job_schemas import JobItem, JobResult
 from plr.jobs.blobs import Blobs
-from plr.jobs.features import open_stored
+from plr.jobs.features import FeatureStore
 from plr.jobs.ledger import ATTEMPTS, Job, Ledger
 from plr.jobs.models import kept_model
+from plr.labelstudio.client import LabelStudio
+from plr.labelstudio.predictions import pre_labels
+from plr.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +29,14 @@ _SECONDS = Histogram("plr_job_video_seconds", "Time of one attempt at a video.")
 class Runner:
     """Runs one video at a time, so that a crash is charged to the video that caused it."""
 
-    def __init__(self, blobs: Blobs, refiner: Refiner) -> None:
-        self.ledger, self._blobs, self._own = Ledger(blobs), blobs, refiner
-        self._other = lru_cache(maxsize=2)(lambda checksum: Refiner(kept_model(blobs, checksum), refiner.compute))
+    def __init__(self, blobs: Blobs, refiner: Refiner, settings: Settings) -> None:
+        def other(checksum: str) -> FeatureStore:
+            # CUDA graphs cannot be recorded while requests are using the GPU.
+            compute = replace(refiner.compute, cuda_graphs=False)
+            return FeatureStore(blobs, Refiner(kept_model(blobs, checksum), compute), 0)
+
+        self.ledger, self._blobs, self._settings = Ledger(blobs), blobs, settings
+        self._own, self._other = FeatureStore(blobs, refiner, 0), lru_cache(maxsize=2)(other)
         self._warn_once = lru_cache(maxsize=64)(log.warning)
         self._mark: str | None = None
         self._stopping = False
@@ -50,6 +60,8 @@ class Runner:
                 self._warn_once(f"Job {name} is left for another worker: {error}")
             except OSError as error:
                 log.error("The store failed (%s); the video will be tried again.", error, extra={"job": name})
+            except UnavailableError as error:
+                self._warn_once(f"Job {name} waits: {error}")
             except SetupError as error:
                 log.error("This process runs no more videos: %s", error)
                 self.broken = self._stopping = True
@@ -79,9 +91,9 @@ class Runner:
             try:
                 with _SECONDS.time():
                     result = self._label(job, item)
-            except TooNewError:
+            except (TooNewError, UnavailableError):
                 raise
-            except (InputError, BundleError) as error:
+            except (InputError, BundleError, SetupError) as error:
                 result = JobResult(id=item.id, notes=item.notes, error=str(error))
             except Exception as error:
                 if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -101,16 +113,36 @@ class Runner:
     def _check_model(self) -> None:
         """A process that fails on everything would otherwise fail a whole job, faster than others could run it."""
         try:
-            self._own.warm_up()
+            self._own.refiner.warm_up()
         except Exception as error:
             raise SetupError(f"the model has stopped working ({type(error).__name__}); restart it") from error
 
+    @cached_property
+    def _studio(self) -> LabelStudio:
+        return LabelStudio(self._settings)
+
     def _label(self, job: Job, item: JobItem) -> JobResult:
-        refiner = self._own if job.model == self._own.bundle.manifest.checksum else self._other(job.model)
-        video = open_stored(self._blobs, refiner, item.features_id, item.rate, item.offset)
+        store = self._own if job.model == self._own.refiner.bundle.manifest.checksum else self._other(job.model)
+        refiner, stored = store.refiner, None
+        if item.task and not (stored := store.videos.of_task(item.task)):
+            with TemporaryFile() as file:
+                self._studio.download(item.task, file)
+                stored = store.videos.put(file, item.task)
+        elif not item.task and refiner.info.extraction:
+            stored = store.videos.find(item.features_id)
+        video = store.opened(stored.features_id if stored else item.features_id, item.rate, item.offset)
         if item.candidates is None:
             reply = refiner.detect(video, min_confidence=item.min_confidence, progress=item.progress)
         else:
             options = item.model_dump(include={"tolerance", "max_shift", "progress"})
             reply = refiner.refine(video, item.candidates, **options)
-        return JobResult(id=item.id, notes=item.notes, trained_on=refiner.trained_on(str(item.id)), **dict(reply))
+        if item.task and stored:
+            self._studio.push(item.task, pre_labels(item.task, reply.segments, reply.model, stored.seconds))
+        return JobResult(
+            id=item.id,
+            notes=item.notes,
+            duration=video.extent[1],
+            video=stored.features_id if stored else None,
+            trained_on=refiner.trained_on(str(item.id)),
+            **dict(reply),
+        )

@@ -1,0 +1,45 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from plr.cli.options import Field, LabelFps
+from plr.core.errors import InputError, some
+
+log = logging.getLogger(__name__)
+
+
+def convert(
+    source: Annotated[Path, Argument(metavar="IN", help="A file, or a folder of .eaf or .txt files.")],
+    out: Annotated[Path, Argument(metavar="OUT", help="A file, or a folder for a format with a file for each video.")],
+    from_: Annotated[str | None, Option("--from", metavar="FORMAT", help="Default: what IN looks like.")] = None,
+    to: Annotated[str | None, Option("--to", metavar="FORMAT", help="Default: by OUT's ending.")] = None,
+    fps: LabelFps = None,
+    fps_field: Annotated[
+        str | None, Option(metavar="NAME", help="For Label Studio: the data field that a frameRate of $NAME reads.")
+    ] = None,
+    field: Field = None,
+    media: Annotated[
+        str, Option(metavar="LINK", help="For Label Studio and ELAN: each video's link, with {} for its id.")
+    ] = "{}",
+) -> None:
+    """Change an annotation file's format.
+
+    Read and written: activitynet, activitynet-database, csv, tsv, elan, frames, and label-studio, label-studio-audio
+    and label-studio-series, each also with -min. Only read: boris, epic-kitchens, label-studio-csv, thumos, via.
+    """
+    from plr.cli.files import Output
+    from plr.formats.choices import Choices
+    from plr.formats.files import read_annotations
+
+    if "{}" not in media:
+        raise InputError(f"--media is {media!r}; put {{}} where the id goes, as in /data/local-files/?d=clips/{{}}.mp4")
+    videos = read_annotations(source, Choices(fps, field, fps_field=fps_field), format=from_)
+    output = Output.checked(out, to, Choices(fps, media=media), input=source)
+    holds_all = output.format.startswith(("activitynet-database", "label-studio"))
+    if not holds_all and (unlabelled := [name for name, video in videos.items() if video.segments is None]):
+        log.warning("Left out, as they are unlabelled and this format would call them empty: %s.", some(unlabelled))
+    if output.format not in ("activitynet-database", "csv", "tsv") and any(video.subset for video in videos.values()):
+        log.warning("This format has no subsets; activitynet-database and csv keep them.")
+    output.write(videos)

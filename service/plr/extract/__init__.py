@@ -1,0 +1,1 @@
+"""A video file -> a feature array on a time grid."""

@@ -1,0 +1,80 @@
+"""BORIS's exports of events: aggregated, with a row for each, or tabular, with a row for each start and stop."""
+
+import logging
+import re
+from collections import defaultdict
+
+from plr.core.annotations import Annotations, Segment, Video
+from plr.core.errors import InputError, about
+from plr.core.names import VIDEO_ENDINGS, name_in_url
+from plr.formats.rows import records_under
+from plr.formats.values import leave_out_points, number, seconds, text
+
+log = logging.getLogger(__name__)
+
+_MEDIA = ("media file name", "media file path", "media file")
+_STATUS = ("status", "behavior type")
+_FILE = re.compile(rf"\.(?:{'|'.join(VIDEO_ENDINGS)}|wav|mp3)\b", re.IGNORECASE)
+_Event = dict[str, str]
+
+
+def is_header(names: set[str]) -> bool:
+    return "behavior" in names and (
+        {"observation id", "start (s)"} <= names or ("time" in names and not names.isdisjoint(_STATUS))
+    )
+
+
+def _events(content: str) -> list[tuple[int, _Event]]:
+    """Each with its line. What an older file says above its header goes into every event."""
+    if not (records := records_under(content, is_header)):
+        raise InputError("no header row names Behavior and Time or Start (s); export the events from BORIS again")
+    shared = {cells[0].casefold(): cells[1] for cells in records.above if len(cells) > 1}
+    shared["source"] = ";".join(";".join(cells) for cells in records.above if cells[0].startswith("Player #1"))
+    return [(line, shared | event) for line, event in records.below]
+
+
+def _time(event: _Event, column: str) -> float:
+    return seconds(event.get(column, "").replace(",", "."), column)
+
+
+def loads(content: str, column: str | None = None) -> Annotations:
+    observations: defaultdict[str, list[tuple[int, _Event]]] = defaultdict(list)
+    for line, event in _events(content):
+        observations[event.get("observation id", "")].append((line, event))
+    annotations = {}
+    for observation, events in observations.items():
+        files = {next((event[key] for key in _MEDIA if event.get(key)), "") for _, event in events} - {"", "NA"}
+        # Times count from the start of the first file, whichever ones the events fall in.
+        several = len(files) > 1 or len(_FILE.findall(events[0][1].get("source", ""))) > 1
+        name = name_in_url(next(iter(files))) if files and not several else observation
+        if several:
+            log.warning("%r has several media files, so it is read as one video of that name.", name)
+        if not name or name in annotations:
+            raise InputError(f"several observations are of the video {name!r}, or none is named; export one for each")
+        annotations[name] = Video(_segments(events, (column or "behavior").casefold()))
+    return leave_out_points(annotations)
+
+
+def _segments(events: list[tuple[int, _Event]], column: str) -> list[Segment]:
+    segments, begun = [], dict[tuple[object, ...], tuple[int, float]]()
+    for line, event in events:
+        with about(f"line {line}"):
+            if number((event.get("time offset (s)") or "0").replace(",", "."), "the time offset"):
+                raise InputError("the observation has a time offset; set it to 0 in BORIS and export again")
+            if not (label := text(event.get(column), column)):
+                raise InputError(f"it has no {column}; fill that in, or delete the row")
+            extra = {key: cell for key, cell in event.items() if cell and re.match("subject|modifier|comment", key)}
+            if "start (s)" in event:
+                segments.append(Segment(_time(event, "start (s)"), _time(event, "stop (s)"), label, None, extra))
+                continue
+            status, time = (event.get("status") or event.get("behavior type", "")).upper(), _time(event, "time")
+            key = label, *(cell for name, cell in extra.items() if not name.startswith("comment"))
+            if status == "START" and key not in begun:
+                begun[key] = line, time
+            elif status == "POINT" or (status == "STOP" and key in begun):
+                segments.append(Segment(begun.pop(key)[1] if status == "STOP" else time, time, label, None, extra))
+            else:
+                raise InputError(f"{status or 'a row'} of {label!r} is unpaired; fix unpaired events in BORIS")
+    if begun:
+        raise InputError(f"line {next(iter(begun.values()))[0]}: this START has no STOP; fix unpaired events in BORIS")
+    return sorted(segments, key=lambda segment: segment.start)

@@ -1,0 +1,131 @@
+"""Where a command's features come from. Whatever the source, it hands out .npy files, which can be mapped."""
+
+import logging
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import quote
+
+import numpy as np
+
+from plr.core.arrays import check_layout
+from plr.core.errors import InputError, NotFoundError, about, some
+from plr.core.grid import TimeGrid
+from plr.core.names import VideoIds
+from plr.formats.arrays import ARCHIVES, TABLES, names_in, read_archived, read_table
+from plr.formats.features import open_npy
+from plr.schemas import Extraction, parse
+
+log = logging.getLogger(__name__)
+
+ARRAYS = (".npy", *ARCHIVES)
+# `plr extract` leaves these beside its arrays.
+DESCRIPTION, FRAME_ENCODER = "extraction.json", "extraction.onnx"
+
+
+def files_in(folder: Path, endings: Iterable[str]) -> dict[str, Path]:
+    """By id. Ids are looked up in this listing and never joined to a path. "._" files are macOS metadata."""
+    found: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        wanted = path.suffix.lower() in endings and not path.name.startswith("._")
+        if wanted and found.setdefault(path.stem, path) != path:
+            raise InputError(f"{found[path.stem]} and {path.name} are of the same video; keep one of them")
+    return found
+
+
+def read_extraction(folder: Path) -> Extraction | None:
+    with about(path := folder / DESCRIPTION):
+        return parse(Extraction, path.read_bytes()) if path.is_file() else None
+
+
+class FeatureFolder:
+    """A folder with an array file for each video, or one archive of them all."""
+
+    def __init__(self, folder: Path, *, transposed: bool = False) -> None:
+        self._folder, self._transposed = folder, transposed
+        self._files = self._listing()
+        self.ids = VideoIds(self._files)
+
+    def _listing(self) -> dict[str, Path]:
+        folder = self._folder
+        if folder.suffix.lower() in ARCHIVES and folder.is_file():
+            with about(folder):
+                return dict.fromkeys(names_in(folder), folder)
+        if not folder.is_dir():
+            raise NotFoundError(f"{folder} is not a folder; give the one that holds a <video id>.npy for each video")
+        # A table beside arrays is more likely their labels.
+        if not (files := files_in(folder, ARRAYS) or files_in(folder, TABLES)):
+            raise NotFoundError(f"{folder} holds no .npy files, other arrays or videos; save each as <video id>.npy")
+        return files
+
+    def __str__(self) -> str:
+        return str(self._folder)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._files)
+
+    @cached_property
+    def extraction(self) -> Extraction | None:
+        """How `plr extract` made the arrays, if it did."""
+        return read_extraction(self._folder)
+
+    @property
+    def frame_encoder(self) -> Path:
+        return self._folder / FRAME_ENCODER
+
+    def grid(self, default: TimeGrid) -> TimeGrid:
+        return self.extraction.grid if self.extraction else default
+
+    def stems(self, videos: Iterable[str]) -> dict[str, str]:
+        """Each video's id as this folder spells it."""
+        found = {name: self.ids.find(name) for name in videos}
+        if missing := [name for name, stem in found.items() if stem is None]:
+            raise NotFoundError(f"{self._lacks(missing)}; add <video id>.npy, or leave the video out")
+        return {name: stem for name, stem in found.items() if stem is not None}
+
+    def paths(self, videos: Iterable[str], faults: dict[str, str] | None = None) -> dict[str, Path]:
+        """A video whose file cannot be used is noted in `faults`. Without that it is an error, once all are tried."""
+        paths, failed = {}, {} if faults is None else faults
+        for name, stem in self.stems(videos).items():
+            try:
+                paths[name] = self._usable(stem)
+            except InputError as error:
+                failed[name] = str(error)
+        if failed and faults is None:
+            first, *others = failed
+            raise InputError(failed[first] + (f" (also unusable: {some(others)})" if others else ""))
+        return paths
+
+    def present(self, videos: Iterable[str], skip_missing: bool) -> list[str]:
+        """The videos that have a file. The others are refused, or with `skip_missing` named in a warning."""
+        found = {name: self.ids.find(name) for name in videos}
+        if missing := [name for name, stem in found.items() if stem is None]:
+            if not skip_missing:
+                raise NotFoundError(f"{self._lacks(missing)}; add <video id>.npy, or give --skip-missing")
+            log.warning("Left out %d of %d videos: %s.", len(missing), len(found), self._lacks(missing))
+        return [name for name, stem in found.items() if stem is not None]
+
+    def _usable(self, stem: str) -> Path:
+        source = self._files[stem]
+        if (ending := source.suffix.lower()) == ".npy" and not self._transposed:
+            return source
+        copy = Path(self._scratch.name) / f"{quote(stem, safe=' ')}.npy"
+        if not copy.exists():
+            if ending == ".npy":
+                array = open_npy(source)
+            else:
+                with about(f"{source}: {stem}" if source == self._folder else source):
+                    inner = stem if source == self._folder else None
+                    array = read_table(source) if ending in TABLES else read_archived(source, inner)
+                    check_layout(array.shape, array.dtype)
+            np.save(copy, np.ascontiguousarray(array.T) if self._transposed else array)
+        return copy
+
+    @cached_property
+    def _scratch(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix="plr-copies-")
+
+    def _lacks(self, videos: list[str]) -> str:
+        return f"{self._folder} has no feature file for {some(videos)}"

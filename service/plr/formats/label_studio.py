@@ -1,0 +1,207 @@
+"""Label Studio's exports: JSON, JSON-MIN and CSV, of video timelines, audio and time series."""
+
+import copy
+import json
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import quote
+
+from plr.core.annotations import Annotations, Segment, Video
+from plr.core.errors import InputError, about, some
+from plr.core.names import name_in_url
+from plr.formats.choices import Choices
+from plr.formats.regions import Kind, Value, edges_of, kind_of, labels_of, seconds_of
+from plr.formats.rows import records_under
+from plr.formats.values import leave_out_points, number, parse_json
+
+log = logging.getLogger(__name__)
+
+FPS = "the frameRate of the project's Video tag (24 if it has none), not the file's own"
+# For each kind, the names in Label Studio's templates: the data's key, the control and the object.
+_NAMES: dict[Kind, tuple[str, str, str]] = {
+    "timelinelabels": ("video", "actions", "video"),
+    "labels": ("audio", "label", "audio"),
+    "timeserieslabels": ("csv", "label", "ts"),
+}
+_MEDIA_KEYS = ("video", "video_url", "audio", "audio_url", "csv", "csv_url", "timeseries", "url")
+_PLACES = ("annotations", "predictions")
+_BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
+
+_Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Task:
+    """A video's records: one task, or in JSON-MIN one for each annotation. Each segment's origin is its value."""
+
+    records: list[_Record]
+    minimal: bool
+
+
+def _objects(value: object) -> list[_Record]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _data(record: _Record) -> _Record:
+    return record["data"] if isinstance(record.get("data"), dict) else record
+
+
+def _link(data: object) -> str:
+    fields = data.items() if isinstance(data, dict) else ()
+    texts = {key: value for key, value in fields if isinstance(value, str) and value and key not in _BOOKKEEPING}
+    keys = (
+        [key for key in _MEDIA_KEYS if key in texts] or [key for key, value in texts.items() if "/" in value] or texts
+    )
+    if not keys or (len(keys) > 1 and next(iter(keys)) not in _MEDIA_KEYS):
+        raise InputError('a task does not say which of its data is the video; name that field "video"')
+    return texts[next(iter(keys))]
+
+
+def _versions(record: _Record, minimal: bool, source: str) -> list[_Record]:
+    """A task's annotations, as full JSON has them. JSON-MIN shows a cancelled one as having no regions."""
+    if not minimal:
+        return [one for one in _objects(record.get(source)) if not one.get("was_cancelled") and "result" in one]
+    lists = {key: value for key, value in record.items() if value == [] or any(map(kind_of, _objects(value)))}
+    result = [{"from_name": key, "value": value} for key, values in lists.items() for value in values]
+    return [{"result": result, "updated_at": record.get("updated_at")}] if lists else []
+
+
+def loads(content: str, choices: Choices) -> Annotations:
+    document = parse_json(content) if content.lstrip()[:1] in "[{" else _from_csv(content)
+    records = [document] if isinstance(document, dict) else _objects(document)
+    if not records:
+        raise InputError("this is neither ActivityNet JSON nor a list of Label Studio's tasks; export it again")
+    minimal = not all(isinstance(record.get("data"), dict) for record in records)
+    source = "annotations"
+    if not minimal and not any(r.get(source) for r in records) and any(_objects(r.get("predictions")) for r in records):
+        log.info("The file has no annotations, so its predictions are read.")
+        source = "predictions"
+    by_video: defaultdict[str, list[_Record]] = defaultdict(list)
+    links: defaultdict[str, set[str]] = defaultdict(set)
+    for record in records:
+        by_video[name := name_in_url(link := _link(_data(record)))].append(record)
+        links[name].add(link)
+    if shared := [name for name, own in links.items() if len(own) > 1]:
+        log.warning("Different links are read as one video, as their files have one name: %s.", some(shared))
+    _check(records, minimal, source, choices)
+
+    annotations, several, kinds = {}, [], set[Kind]()
+    for name, own in by_video.items():
+        versions = [(record, one) for record in own for one in _versions(record, minimal, source)]
+        if len({record.get("id") if minimal else id(record) for record, _ in versions}) > 1:
+            raise InputError(f"several labelled tasks have a file named {name!r}; rename one, or delete its task")
+        segments = None
+        if versions:
+            several += [name] * (len(versions) > 1)
+            record, best = max(versions, key=lambda v: (bool(v[1].get("ground_truth")), str(v[1].get("updated_at"))))
+            with about(f"video {name!r}"):
+                own_rate = _with_rate(choices, _data(record))
+                segments = [s for region in _objects(best["result"]) for s in _segments(region, own_rate, kinds)]
+        annotations[name] = Video(segments, origin=_Task(own, minimal))
+    if several:
+        log.warning("Of several annotations, the ground truth or else the latest is read: %s.", some(several))
+    if "timeserieslabels" in kinds:
+        log.warning("The time series' time column is taken to be seconds from its start.")
+    return leave_out_points(annotations)
+
+
+def _check(records: list[_Record], minimal: bool, source: str, choices: Choices) -> None:
+    versions = (one for record in records for one in _versions(record, minimal, source))
+    controls = {str(region.get("from_name")) for one in versions for region in _objects(one["result"])}
+    if choices.field is not None and choices.field not in controls:
+        raise InputError(f"no region is of the control {choices.field!r}; give --field one of {some(sorted(controls))}")
+    for key in () if choices.fps_field else ("fps", "framerate", "frameRate", "frame_rate"):
+        if len({str(_data(record).get(key)) for record in records} - {"None"}) > 1:
+            log.warning("The tasks differ in %r. If frameRate is $%s, run plr convert --fps-field %s.", key, key, key)
+
+
+def _with_rate(choices: Choices, data: _Record) -> Choices:
+    return (
+        replace(choices, fps=number(data.get(choices.fps_field), choices.fps_field)) if choices.fps_field else choices
+    )
+
+
+def is_header(names: set[str]) -> bool:
+    return {"annotation_id", "annotator"} <= names
+
+
+def _from_csv(content: str) -> list[_Record]:
+    records: list[_Record] = []
+    for line, cells in table.below if (table := records_under(content, is_header)) else ():
+        with about(f"line {line}"):
+            records.append({key: parse_json(cell) if cell.startswith("[{") else cell for key, cell in cells.items()})
+    return records
+
+
+def _segments(region: _Record, choices: Choices, kinds: set[Kind]) -> list[Segment]:
+    """One for each of the region's labels."""
+    if not (kind := kind_of(value := region.get("value", {}))) or choices.field not in (None, region.get("from_name")):
+        return []
+    # Text and choices that are attached to a region repeat its edges.
+    if kind not in value and region.get("type", kind) != kind:
+        return []
+    kinds.add(kind)
+    start, end = seconds_of(value, choices.frame_rate(FPS) if kind == "timelinelabels" else None)
+    score = None if region.get("score") is None else number(region["score"], "score")
+    extra = {"id": region["id"]} if "id" in region else {}
+    bare = Segment(start, end, None, score, extra, value)
+    return [replace(bare, label=label) for label in labels_of(value, kind)] or [bare]
+
+
+def dumps(annotations: Annotations, choices: Choices, kind: Kind, minimal: bool) -> str:
+    # A model's output must not pass for a person's annotation.
+    scored = any(segment.score is not None for video in annotations.values() for segment in video.segments or ())
+    records = []
+    for name, video in annotations.items():
+        alike = choices.as_given or all(kind_of(segment.origin) == kind for segment in video.segments or ())
+        if isinstance(video.origin, _Task) and video.origin.minimal == minimal and alike and choices.media == "{}":
+            records += _written_back(video, video.origin, choices)
+        else:
+            records.append(_record(name, video, choices, kind, None if minimal else _PLACES[scored]))
+    return json.dumps(records, ensure_ascii=False, indent=1) + "\n"
+
+
+def _edges(segment: Segment, video: Video, kind: Kind | None, choices: Choices) -> Value:
+    fps = choices.frame_rate(FPS) if kind == "timelinelabels" else None
+    return edges_of(segment.start, segment.end, fps, video.duration)
+
+
+def _written_back(video: Video, task: _Task, choices: Choices) -> list[_Record]:
+    """The task as it came, with new edges."""
+    copies: dict[int, Any] = {}
+    records = copy.deepcopy(task.records, copies)
+    for segment in reversed(video.segments or ()):
+        value = copies[id(segment.origin)]
+        value |= _edges(segment, video, kind_of(value), choices)
+        for regions in (one["result"] for r in records for one in _objects(r.get("annotations")) if "result" in one):
+            owners = [region.get("id") for region in _objects(regions) if region.get("value") is value]
+            for region in _objects(regions):
+                if region.get("id") and region["id"] in owners and isinstance(other := region.get("value"), dict):
+                    other |= {key: value[key] for key in ("ranges", "start", "end") if key in other and key in value}
+    return records
+
+
+def _record(name: str, video: Video, choices: Choices, kind: Kind, place: str | None) -> _Record:
+    """In JSON-MIN without a `place` for the regions."""
+    key, control, target = _NAMES[kind]
+    plain = choices.media == "{}" and name_in_url(name) == name
+    data = {key: name if plain else choices.media.replace("{}", "/" * (choices.media == "{}") + quote(name, safe=""))}
+    if video.link and choices.media == "{}":
+        data[key] = video.link
+    if video.segments is None:
+        return {"data": data} if place else data
+    values = [_edges(s, video, kind, choices) | {kind: [s.label] if s.label else []} for s in video.segments]
+    if place is None:
+        return data | {control: values}
+    ids = [str(segment.extra.get("id", "")) for segment in video.segments]
+    if not all(ids) or len(set(ids)) < len(ids):
+        ids = [f"plr{index}" for index in range(len(ids))]
+    result = [
+        {"id": id_, "from_name": control, "to_name": target, "type": kind, "value": value}
+        | ({} if segment.score is None else {"score": segment.score})
+        | ({"meta": {"review": segment.extra["review"]}} if "review" in segment.extra else {})
+        for id_, segment, value in zip(ids, video.segments, values, strict=True)
+    ]
+    return {"data": data, place: [{"result": result}]}

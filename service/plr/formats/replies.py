@@ -1,0 +1,59 @@
+"""The service's answers as annotations, ready for any writer."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from plr.core.annotations import Segment, Video
+from plr.job_schemas import JobResult
+from plr.schemas import RefinedSegment
+
+
+def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segment:
+    """A reply's segment for a file. What `source` held, the fields that we do not use too, goes with it."""
+    extra = refined.model_dump(include={"predicted_label", "mie", "weight", "start_std", "end_std"})
+    if source is not None:
+        kept = dict(source.extra)
+        # A file that was refined before already says where it began, and its other fields are ours.
+        if "original_start" not in kept:
+            replaced = {"start": source.start, "end": source.end, "score": source.score}
+            replaced |= {key: kept.get(key) for key in extra}
+            kept |= {f"original_{key}": value for key, value in replaced.items() if value is not None}
+        extra = kept | extra
+    return Segment(refined.start, refined.end, refined.label, refined.confidence, extra, source and source.origin)
+
+
+def notes_for(video: Video, sources: Sequence[Segment]) -> dict[str, Any]:
+    """What a file of candidates held besides, for a job's item to carry to its result."""
+    others = [[segment.score, dict(segment.extra)] for segment in sources]
+    if video.subset or any(score is not None or extra for score, extra in others):
+        return {"subset": video.subset, "carried": others}
+    return {"carried": []}
+
+
+def notes_of(result: JobResult) -> dict[str, Any]:
+    return result.notes if isinstance(result.notes, dict) else {}
+
+
+def names_of(results: Sequence[JobResult]) -> list[str]:
+    """A Label Studio task goes by its file's name, with its number too if another has the same."""
+    names = [str(notes_of(result).get("name") if "link" in notes_of(result) else result.id) for result in results]
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{result.id}-{name}" for name, result in zip(names, results, strict=True)]
+
+
+def as_video(result: JobResult) -> Video:
+    notes, refined = notes_of(result), result.segments or []
+    try:
+        carried = zip(refined, notes["carried"] or [(None, {})] * len(refined), strict=True)
+        sources: Sequence[Segment | None] = [
+            Segment(segment.original.start, segment.original.end, None, score, dict(extra))
+            for segment, (score, extra) in carried
+        ]
+    except (KeyError, TypeError, ValueError):
+        # The notes are a caller's own.
+        sources, notes = [None] * len(refined), {}
+    subset = notes.get("subset") if isinstance(notes.get("subset"), str) else None
+    link = link if isinstance(link := notes_of(result).get("link"), str) else None
+    segments = list(map(as_segment, refined, sources))
+    return Video(segments, subset, result.duration, trained_on=result.trained_on, link=link)

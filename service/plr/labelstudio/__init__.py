@@ -1,0 +1,1 @@
+"""Label Studio: its label config, its regions, and its API."""
