@@ -11,8 +11,11 @@ install: .venv/installed
 demo: install
 	$(BIN)/plr demo
 
+# Test processes run side by side, and torch's idle threads would spin on each other's cores.
+test test-deploy test-tools: export OMP_NUM_THREADS := 1
+
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # Builds the wheel and installs it as the images do, so it needs the package index.
 test-deploy: install

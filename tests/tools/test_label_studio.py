@@ -87,6 +87,8 @@ def test_from_videos_and_an_export_to_pre_labels_on_the_screen(studio, team, pag
     def predictions(task):
         return studio.api("GET", "predictions", params={"task": task})
 
+    settings = {"PLR_LABEL_STUDIO_URL": studio.url, "PLR_LABEL_STUDIO_TOKEN": studio.token}
+    assert "accepts the token" in run_plr("doctor", env=settings, cwd=team.folder).stdout
     with served(studio, team, studio.token, "legacy") as url:
         connect(studio, team.project, url)
         new = upload(studio, team.project, clips.write_actions(team.folder / "new.mp4", SHORT, 8, 9))

@@ -109,6 +109,9 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
         video = store.videos.of_task(task)
         return video if video and store.is_extracted(video.features_id) else None
 
+    def has_ended(job: str) -> bool:
+        return ledger.status(ledger.job(job)).state not in _UNFINISHED
+
     async def queue(request: Request, tasks: Sequence[StudioTask]) -> JobStatus:
         """While a job for these tasks is unfinished, it is that one. Its results are pushed to Label Studio."""
         items = {
@@ -179,9 +182,7 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
             job = job or (await queue(request, [task])).id
             if time.monotonic() > give_up or ended:
                 return []
-            ended = (
-                await to_thread.run_sync(lambda name: ledger.status(ledger.job(name)), job)
-            ).state not in _UNFINISHED
+            ended = await to_thread.run_sync(has_ended, job)
             await asyncio.sleep(0.25)
         encoded = await to_thread.run_sync(store.encoded, video.features_id)
         return await to_thread.run_sync(snap, task, regions, moving, refiner, encoded, video.seconds)

@@ -61,16 +61,10 @@ class LabelStudio:
 
     def secure_webhook(self, project: int, url: str, header: str, value: str) -> bool:
         """Label Studio sends a backend's password with all but its webhooks -> whether the webhook exists yet"""
-        hooks = [
-            hook for hook in self._json("GET", "api/webhooks/", params={"project": project}) if _same(hook["url"], url)
-        ]
-        for hook in hooks:
-            if (hook.get("headers") or {}).get(header) != value:
-                self._json(
-                    "PATCH",
-                    f"api/webhooks/{hook['id']}/",
-                    json={"headers": (hook.get("headers") or {}) | {header: value}},
-                )
+        listed = self._json("GET", "api/webhooks/", params={"project": project})
+        for hook in (hooks := [hook for hook in listed if _same(hook["url"], url)]):
+            if (headers := hook.get("headers") or {}).get(header) != value:
+                self._json("PATCH", f"api/webhooks/{hook['id']}/", json={"headers": headers | {header: value}})
         return bool(hooks)
 
     def _own_media(self, link: str) -> httpx.URL:
@@ -106,6 +100,8 @@ class LabelStudio:
                         yield _checked(reply)
                         return
         except httpx.HTTPError as error:
+            if error.request.url.netloc != self._http.base_url.netloc:
+                raise InputError(f"the storage at {error.request.url.host} does not answer; let plr reach it") from None
             raise UnavailableError(
                 f"Label Studio does not answer at {self._http.base_url} ({type(error).__name__}); "
                 "start it, or check PLR_LABEL_STUDIO_URL"
