@@ -84,11 +84,16 @@ def training_step(trainer, checkout):
 def _plain_step(trainer):
     dataset, options, rng = trainer.dataset, trainer.options, np.random.default_rng(0)
     model = Learner(len(dataset.mean), len(dataset.classes), options).to(trainer.device)
+    for layer in model.modules():
+        # Channels first, as the reference has them: a wide convolution's backward pass is far slower otherwise.
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].clone(memory_format=torch.contiguous_format))
     optimiser, average = torch.optim.AdamW(model.parameters(), 1e-4), AveragedModel(model)
 
     def step(indices):
-        features, _, truth = collate([draw_view(dataset.videos[i], options, rng) for i in indices], trainer.device)
-        features = F.pad(features, (0, 0, 0, CROP - features.shape[1]))
+        views = [draw_view(dataset.videos[index], options, rng) for index in indices]
+        views = [view._replace(features=np.resize(view.features, (CROP, len(dataset.mean)))) for view in views]
+        features, _, truth = collate(views, trainer.device)
         mask = torch.ones_like(features[..., :1])
         optimiser.zero_grad()
         model.detector.loss(model.encoder(features, mask), mask, truth).backward()

@@ -124,7 +124,7 @@ def _with_rate(choices: Choices, data: _Record) -> Choices:
 
 
 def is_header(names: set[str]) -> bool:
-    return {"annotation_id", "annotator"} <= names
+    return {"annotation_id", "annotator", "lead_time"} <= names
 
 
 def _from_csv(content: str) -> list[_Record]:
