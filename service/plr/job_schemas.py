@@ -68,6 +68,10 @@ class JobStatus(BaseModel):
     succeeded: int
     failed: int
 
+    @property
+    def unfinished(self) -> bool:
+        return self.state in ("queued", "running")
+
 
 class JobList(BaseModel):
     jobs: list[JobStatus]

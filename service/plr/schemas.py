@@ -186,7 +186,7 @@ class Int8Report(BaseModel):
     segments: int
     map_loss: float = Field(description="Average mAP in float32 less that in int8, in points.")
     tiou_loss: float = Field(description="The same for the mean tIoU of refined segments.")
-    passed: bool = Field(description="Whether int8 is the default on a CPU.")
+    passed: bool = Field(description="Whether int8 is the default on CPUs that are faster with it.")
 
 
 class Report(BaseModel):

@@ -8,7 +8,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from anyio import to_thread
 from fastapi import BackgroundTasks, FastAPI, Query, Request, Response
@@ -25,7 +25,7 @@ from plr.jobs.ledger import Ledger
 from plr.labelstudio.client import LabelStudio
 from plr.labelstudio.config import Config, ready_config
 from plr.labelstudio.predictions import Region, pre_labels, snap, to_snap
-from plr.schemas import StoredVideo, parse
+from plr.schemas import M, StoredVideo, parse
 from plr.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -36,9 +36,7 @@ _AT_ONCE = 8
 _PATIENCE_SECONDS = 60
 # Tasks whose job has ended get one more in this time, and no third.
 _RETRY_SECONDS = 600
-_UNFINISHED = ("queued", "running")
 
-M = TypeVar("M", bound=BaseModel)
 # Sent as the id, a dot and the time of its creation.
 _ProjectId = Annotated[int, BeforeValidator(lambda value: str(value).partition(".")[0])]
 
@@ -110,7 +108,7 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
         return video if video and store.is_extracted(video.features_id) else None
 
     def has_ended(job: str) -> bool:
-        return ledger.status(ledger.job(job)).state not in _UNFINISHED
+        return not ledger.status(ledger.job(job)).unfinished
 
     async def queue(request: Request, tasks: Sequence[StudioTask]) -> JobStatus:
         """While a job for these tasks is unfinished, it is that one. Its results are pushed to Label Studio."""
@@ -121,7 +119,7 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
         name = hashlib.sha256(repr((version, tasks, time.time() // _RETRY_SECONDS)).encode()).hexdigest()
         for key in (name, f"{name}/again"):
             status = await submit(request, lambda: parse(JobRequest, {"items": list(items.values())}), key)
-            if status.state in _UNFINISHED:
+            if status.unfinished:
                 break
         return status
 

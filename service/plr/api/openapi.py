@@ -62,7 +62,3 @@ def job_body() -> dict[str, Any]:
 def file_body(*, video: bool = False) -> dict[str, Any]:
     content = {"application/octet-stream": {"schema": _VIDEO if video else _FILE}}
     return {"requestBody": {"required": True, "content": content}}
-
-
-def json_body(schema: type[BaseModel]) -> dict[str, Any]:
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": _inlined(schema)}}}}

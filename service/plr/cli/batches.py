@@ -79,7 +79,7 @@ def _item(name: str, video: Video | None) -> JobItem:
 def watch(client: Client, job: str) -> JobStatus:
     status, answered, pause = client.status(job), time.monotonic(), 0.05
     with progress_bar() as show:
-        while status.state in ("queued", "running"):
+        while status.unfinished:
             show("videos", status.succeeded + status.failed, status.total, f"{status.state}, {status.failed} failed")
             time.sleep(pause := min(1.1 * pause, 2))
             try:

@@ -143,7 +143,7 @@ def results(
     output = Output.checked(out, to, Choices(fps))
     with Client(url) as client:
         now = watch(client, job) if wait else client.status(job)
-        if now.state in ("queued", "running") and not partial:
+        if now.unfinished and not partial:
             raise InputError(f"the job is still {now.state}; give --wait, or --partial for the results so far")
         write_results(client, now, output, {})
 

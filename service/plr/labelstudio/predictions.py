@@ -5,7 +5,6 @@ from statistics import fmean
 from typing import Any
 
 from plr.core.errors import InputError
-from plr.core.names import clean
 from plr.engine.pipeline import Encoded
 from plr.engine.refiner import Refiner
 from plr.formats.regions import edges_of, kind_of, labels_of, seconds_of
@@ -80,7 +79,7 @@ def snap(
     fixed = [seconds_of(region["value"], task.fps) for region in _intervals(task, regions) if region not in moving]
     candidates = []
     for region in moving:
-        label = next(map(clean, labels_of(region["value"], "timelinelabels")), None)
+        label = next(iter(labels_of(region["value"], "timelinelabels")), None)
         start, end = seconds_of(region["value"], task.fps)
         if not 0 <= start < end:
             raise InputError("a region ends before it starts; draw it again")
