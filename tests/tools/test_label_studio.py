@@ -99,7 +99,10 @@ def test_from_videos_and_an_export_to_pre_labels_on_the_screen(studio, team, pag
             )
         until(lambda: predictions(new) and predictions(team.unlabelled))
 
-        signed_in(studio, page).goto(f"{studio.url}/projects/{team.project}/data?task={new}")
+        # Through the list. A direct link loads list and task at once, and the list's row, which has no predictions,
+        # sometimes replaces the task.
+        signed_in(studio, page).goto(f"{studio.url}/projects/{team.project}/data")
+        page.locator(".lsf-table-row").filter(has=page.get_by_label(f"Select Task {new}")).click(timeout=60_000)
         expect(page.locator("[class*=outliner]").get_by_text("jump").first).to_be_visible(timeout=60_000)
 
     for task, truth in ((new, SHORT), (team.unlabelled, team.truth)):
