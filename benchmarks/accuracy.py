@@ -9,9 +9,6 @@ Runs resume from --work.
 
 import argparse
 import os
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
@@ -25,6 +22,7 @@ from plr.core.annotations import Segment, Video, spans_of
 from plr.core.segments import class_overlaps
 from plr.formats.files import read_annotations
 from plr.metrics.detection import claims, score_detections
+from plr.metrics.records import score_records
 from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
 from plr.settings import Settings
 
@@ -37,19 +35,6 @@ INPUTS = {
     "uniform": (0.1, lambda rng, shape: rng.uniform(-0.173, 0.173, shape)),
     "late": (0.1, lambda rng, shape: abs(rng.normal(0, 0.1, shape))),
 }
-
-
-def train(case, method, threads):
-    data, model = case.folder, case.work / method
-    model.mkdir(parents=True, exist_ok=True)
-    (model / "ids.txt").write_text("\n".join(case.ids))
-    command = [sys.executable, "-m", "plr", "train", data / "annotations.json", "--features", data / "features"]
-    command += ["--rate", str(case.rate), "--labelled", model / "ids.txt", "--runs", case.runs, "--out", model]
-    command += METHODS[method]
-    with (model / "train.log").open("a") as log:
-        began = time.monotonic()
-        subprocess.run(command, check=True, stdout=log, stderr=log, env=os.environ | {"OMP_NUM_THREADS": str(threads)})
-        print(f"took {time.monotonic() - began:.0f} s", file=log)
 
 
 def cases(data, videos, kind, on):
@@ -115,17 +100,17 @@ def score_detecting(client, stored, videos, thresholds):
         once += claims(matrix, [0.5])[0].tolist()
         at_all += is_right(matrix).tolist()
 
-    def scored(floor):
+    def above(floor):
         kept = {
             n: [Segment(s.start, s.end, s.label, s.confidence) for s in found[n] if s.confidence >= floor]
             for n in found
         }
-        return score_detections(videos, {name: Video(segments) for name, segments in kept.items()}, thresholds)
+        return {name: Video(segments) for name, segments in kept.items()}
 
     floor = client.info.min_confidence
     return {
-        "mAP": 100 * scored(0).average_map,
-        "F1": scored(floor).micro_f1,
+        "mAP": 100 * score_detections(videos, above(0), thresholds).average_map,
+        "F1": score_records(videos, above(floor)).total.f1,
         "ECE": calibration_error(confidence, np.array(once)),
         "ECE, duplicates right": calibration_error(confidence, np.array(at_all)),
         "ECE, kept by default": calibration_error(confidence[confidence >= floor], np.array(once)[confidence >= floor]),
@@ -159,7 +144,7 @@ def main():
     def prepare(planned):
         method, name, split = planned
         case = Case(arguments.data, arguments.work, name, arguments.share, split)
-        train(case, method, max(1, os.cpu_count() // arguments.jobs))
+        case.train(method, *METHODS[method], threads=max(1, os.cpu_count() // arguments.jobs))
         return case, method
 
     planned = list(product(arguments.method, arguments.sets, arguments.splits))

@@ -1,6 +1,10 @@
 """One split of one public data set, as the benchmarks find it on disk."""
 
 import json
+import os
+import subprocess
+import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +50,10 @@ class Case:
     def annotations(self):
         return read_annotations(self.folder / "annotations.json")
 
+    def train(self, name, *options, threads=1):
+        options = "--rate", self.rate, "--runs", self.runs, *options
+        train(self, self.work / name, self.ids, "features", *options, threads=threads)
+
     def scored(self, on):
         """The test videos, or for `dev` the training videos whose labels the split hides."""
         videos, ids = in_subset(self.annotations, "test" if on == "test" else "train"), self.ids
@@ -54,3 +62,16 @@ class Case:
     @property
     def _splits(self):
         return json.loads((self.folder / "splits.json").read_text())
+
+
+def train(case, model, ids, source, *options, threads=1):
+    """`plr train` on the `source` folder of the case's data, with the labels of `ids`, or all."""
+    model.mkdir(parents=True, exist_ok=True)
+    command = ["train", case.folder / "annotations.json", "--features", case.folder / source, "--out", model, *options]
+    if ids:
+        (model / "ids.txt").write_text("\n".join(ids))
+        command += ["--labelled", model / "ids.txt"]
+    with (model / "train.log").open("a") as log:
+        began, env = time.monotonic(), os.environ | {"OMP_NUM_THREADS": str(threads)}
+        subprocess.run([sys.executable, "-m", "plr", *map(str, command)], check=True, stdout=log, stderr=log, env=env)
+        print(f"took {time.monotonic() - began:.0f} s", file=log)

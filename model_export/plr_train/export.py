@@ -23,7 +23,7 @@ def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
     """A finished run's networks, on the CPU. The detector's weights are their moving average."""
     record = run.record
     sizes = record.spec.width, len(record.spec.classes)
-    learner = Learner(*sizes, record.options)
+    learner = Learner(*sizes, record.options, record.spec.sensing)
     edges = None if record.options.refiner == "paper" else EdgeModel(*sizes, record.folds)
     try:
         learner.load_state_dict(part_of(run.load(record.last_stage) or {}, "average"))
@@ -35,7 +35,7 @@ def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
 
 
 def bundle_of(model: Model, spec: ModelSpec, **more: bytes) -> Bundle:
-    return Bundle.of(spec, export_graphs(model, spec, *other_precisions(model.detector.options)) | more)
+    return Bundle.of(spec, export_graphs(model, spec, *other_precisions(model.options)) | more)
 
 
 def export_run(run: Run, out: Path) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from plr.core.errors import InputError, some
-from plr.engine.manifest import Decoding
+from plr.engine.manifest import Classifiers, Decoding
 from plr.schemas import parse
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -18,7 +18,7 @@ class FirstStage(BaseModel):
 
     # The edge model, or the paper's offset regression.
     refiner: Literal["edges", "paper"] = "edges"
-    detector: Literal["actionformer", "bmn"] = "actionformer"
+    detector: Literal["actionformer", "bmn", "windows"] = "actionformer"
     seed: int = Field(0, ge=0, lt=2**32)
 
     width: PositiveInt = 64
@@ -36,6 +36,12 @@ class FirstStage(BaseModel):
     bins: PositiveInt = 8
     # Of the sequence that is sampled, the collapsed bins, and the map's convolutions.
     map_widths: tuple[PositiveInt, PositiveInt, PositiveInt] = (32, 16, 8)
+
+    # The window classifiers: their lengths and hop in seconds, the filters of each stem, and windows a step.
+    scales: tuple[Annotated[float, Field(gt=0, le=600)], ...] = Field((3.0, 5.0, 8.0), min_length=1, max_length=8)
+    hop: Annotated[float, Field(gt=0, le=600)] = 1.0
+    filters: PositiveInt = 16
+    window_batch: int = Field(48, ge=2)
 
     # For each row network. None: half the detector's steps, from 300 (unless `steps` is set) to 600.
     edge_steps: PositiveInt | None = None
@@ -118,12 +124,24 @@ class Options(FirstStage):
             raise ValueError("width must be a multiple of twice the number of heads")
         if not all(window % 2 for window in self.windows):
             raise ValueError("windows must be odd")
+        if list(self.scales) != sorted(set(self.scales)):
+            raise ValueError("scales must be in rising order")
+        if self.detector == "windows" and (self.unlabelled_share or self.student_steps or self.resize_rows):
+            raise ValueError("window classifiers learn from labels alone, at the signal's own rate")
         return self
+
+    @property
+    def classifiers(self) -> Classifiers | None:
+        return Classifiers(scales=self.scales, hop=self.hop) if self.detector == "windows" else None
 
     @classmethod
     def preset(cls, name: str, /, **changes: Any) -> "Options":
         if name not in PRESETS:
             raise InputError(f"there is no preset {name!r}; choose one of {some(PRESETS)}")
+        if changes.get("detector") == "windows":
+            if name != "small" or changes.get("method") in ("paper", "mean-teacher"):
+                raise InputError("--detector windows has no other preset or method; leave those out")
+            return parse(cls, changes | {"method": "supervised"})
         presets = BMN_PRESETS if changes.get("detector") == "bmn" else PRESETS
         return parse(cls, presets[name] | changes)
 

@@ -8,6 +8,7 @@ from plr.core.arrays import FloatArray
 from plr.core.errors import SetupError
 from plr.engine.manifest import ModelSpec
 from plr.engine.network import Network, Query, fixed_draws
+from plr.sensors.features import samples_in, windows_at
 
 LENGTHS = (1, 31, 33, 577, 2305)
 # As a share of an output's largest value. Rounding stays far below this, and a wrong graph far above.
@@ -34,7 +35,12 @@ def check_parity(
         features = (mean + std * rng.standard_normal((rows, spec.width))).astype(np.float32)
         latent = reference.encode(features)
         pairs = [(latent, exported.encode(features))]
-        pairs += zip(reference.propose(latent[:most]), exported.propose(latent[:most]), strict=True)
+        if spec.classifiers and spec.sensing:
+            samples, length = samples_in(features, spec.sensing), max(spec.classifiers.samples(spec.sensing)[0])
+            windows = windows_at(samples, np.arange(min(rows, 32)) * spec.sensing.samples, length)
+            pairs.append((reference.classify(windows), exported.classify(windows)))
+        else:
+            pairs += zip(reference.propose(latent[:most]), exported.propose(latent[:most]), strict=True)
         for count in counts:
             starts = rng.uniform(-0.5, rows - 1, count)
             spans = np.stack([starts, starts + rng.uniform(0.5, min(rows, 200), count)], axis=1)

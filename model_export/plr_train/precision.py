@@ -17,7 +17,7 @@ _LARGEST_WEIGHT = 63
 
 def other_precisions(options: Options) -> tuple[Precision, ...]:
     """Those that a model can gain from."""
-    if options.width < WIDE:
+    if options.width < WIDE or options.classifiers:
         return ()
     return ("float16",) if options.detector == "bmn" else ("float16", "int8")
 

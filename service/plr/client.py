@@ -18,6 +18,7 @@ from plr.core.errors import ConflictError, InputError, NotFoundError, PlrError, 
 from plr.core.grid import TimeGrid
 from plr.formats.features import features_id_of, to_npy
 from plr.job_schemas import JobList, JobRequest, JobResult, JobStatus
+from plr.record_schemas import RecordsRequest, Timeline
 from plr.schemas import (
     DEFAULT_TOLERANCE,
     DetectRequest,
@@ -108,7 +109,8 @@ class Client:
     ) -> Reply:
         """Tighten rough intervals: `Candidate`s, dicts of their fields, or (start, end, label) tuples."""
         fields = {"candidates": candidates, "tolerance": tolerance, "max_shift": max_shift, "progress": progress}
-        return self._infer("/refine", features, parse(RefineRequest, {"rate": rate, "offset": offset, **fields}))
+        request = parse(RefineRequest, {"rate": rate, "offset": offset, **fields})
+        return Reply.model_validate_json(self._infer("/refine", features, request))
 
     def detect(
         self,
@@ -121,7 +123,12 @@ class Client:
     ) -> Reply:
         """Label a video from scratch. The most confident segment comes first."""
         fields = {"rate": rate, "offset": offset, "min_confidence": min_confidence, "progress": progress}
-        return self._infer("/detect", features, parse(DetectRequest, fields))
+        return Reply.model_validate_json(self._infer("/detect", features, parse(DetectRequest, fields)))
+
+    def records(self, features: ArrayLike | str | None = None, **options: Any) -> Timeline:
+        """One timeline without overlaps. The options are those of `Refiner.records`."""
+        request = parse(RecordsRequest, {name: value for name, value in options.items() if value is not None})
+        return Timeline.model_validate_json(self._infer("/records", features, request))
 
     def submit(self, items: Iterable[Any], *, idempotency_key: str | None = None, **options: Any) -> JobStatus:
         """Start a job. Items are dicts of `id`, `features_id` and, to refine, `candidates`."""
@@ -151,14 +158,12 @@ class Client:
     def delete_job(self, job: str) -> None:
         self._send("DELETE", _job_route(job))
 
-    def _infer(self, route: str, features: ArrayLike | str, request: FeatureFields) -> Reply:
-        if isinstance(features, str):
+    def _infer(self, route: str, features: ArrayLike | str | None, request: FeatureFields) -> bytes:
+        if features is None or isinstance(features, str):
             request.features_id = features
-            reply = self._send("POST", route, json=request.model_dump())
-        else:
-            parts = {"request": (None, request.model_dump_json()), "features": ("features.npy", to_npy(features))}
-            reply = self._send("POST", route, files=parts)
-        return Reply.model_validate_json(reply)
+            return self._send("POST", route, json=request.model_dump())
+        parts = {"request": (None, request.model_dump_json()), "features": ("features.npy", to_npy(features))}
+        return self._send("POST", route, files=parts)
 
     def _send(self, method: str, route: str, **parts: Any) -> bytes:
         with self._reply(method, route, **parts) as response:

@@ -10,7 +10,8 @@ from pydantic.json_schema import SkipJsonSchema
 
 from plr.core.annotations import TrainedOn
 from plr.core.errors import some
-from plr.schemas import Candidates, DetectOptions, GridFields, Identifier, MoveOptions, RefinedSegment
+from plr.record_schemas import Record, RecordOptions
+from plr.schemas import Candidates, DetectOptions, GridFields, Identifier, Interval, MoveOptions, RefinedSegment
 
 MAX_ITEMS = 100_000
 
@@ -19,6 +20,8 @@ JobState = Literal["queued", "running", "done", "cancelled"]
 
 class JobOptions(MoveOptions, DetectOptions, GridFields):
     """Given for a job, they hold for each item that does not give its own."""
+
+    records: RecordOptions | None = Field(None, description="With these, even none, the result is one timeline.")
 
 
 class StudioTask(BaseModel, frozen=True):
@@ -37,11 +40,17 @@ class StudioTask(BaseModel, frozen=True):
 
 class JobItem(JobOptions):
     id: Identifier = Field(description="Names the video in the results. Unique in a job.")
-    features_id: str = Field(max_length=100)
+    features_id: str | None = Field(None, max_length=100, description="Only records from posteriors can go without.")
     candidates: Candidates | None = Field(None, description="Without them, the video is labelled from scratch.")
     notes: JsonValue = Field(None, description="Returned as given.")
     # Only the backend sets this. The video then comes from the task, and the result goes to it.
     task: SkipJsonSchema[StudioTask | None] = None
+
+    @model_validator(mode="after")
+    def _has_input(self) -> Self:
+        if self.features_id is None and not (self.records and self.records.posteriors):
+            raise ValueError("features_id is missing; give the id that POST /features returned")
+        return self
 
 
 class JobRequest(JobOptions):
@@ -51,10 +60,14 @@ class JobRequest(JobOptions):
     def _distinct(self) -> Self:
         if twice := [name for name, count in Counter(str(item.id) for item in self.items).items() if count > 1]:
             raise ValueError(f"several items have the id {some(twice)}; give each its own")
+        if self.records and self.records.posteriors:
+            raise ValueError("posteriors are of one recording; give them in its item's records")
+        if any((item.records or self.records) and item.candidates is not None for item in self.items):
+            raise ValueError("records are made from scratch; leave out either candidates or records")
         return self
 
     def settled_items(self) -> Iterator[JobItem]:
-        shared = self.model_dump(exclude_unset=True, exclude={"items"})
+        shared = {name: value for name, value in self if name in self.model_fields_set - {"items"}}
         for item in self.items:
             yield item.model_copy(update={k: v for k, v in shared.items() if k not in item.model_fields_set})
 
@@ -78,11 +91,13 @@ class JobList(BaseModel):
 
 
 class JobResult(BaseModel):
-    """Has `model` and `segments`, or `error`."""
+    """Has `model` with `segments` or `records`, or `error`."""
 
     id: Identifier
     model: str | None = None
     segments: list[RefinedSegment] | None = None
+    records: list[Record] | None = None
+    dropouts: list[Interval] | None = None
     duration: float | None = Field(default=None, description="Where the video's features end.")
     video: str | None = Field(default=None, description="The item's `features_id`, if that is a stored video.")
     error: str | None = None

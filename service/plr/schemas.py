@@ -39,12 +39,12 @@ Identifier = Annotated[StrictInt | StrictStr, BeforeValidator(lambda v: v.item()
 _Row = Annotated[list[float], Field(fail_fast=True)]
 
 
-class _Input(BaseModel):
+class Strict(BaseModel):
     # A misspelt field must not pass for a default.
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-class Candidate(_Input):
+class Candidate(Strict):
     """A rough interval."""
 
     id: Identifier | None = Field(None, description="Returned as given.")
@@ -62,14 +62,14 @@ class Candidate(_Input):
         return value
 
 
-class GridFields(_Input):
+class GridFields(Strict):
     rate: Number | None = Field(None, description="Feature rows a second. Default: the model's.")
     offset: Number | None = Field(
         None, description="Time of the first row's centre. Default: 0.5 / rate if rate is given."
     )
 
 
-class _Weighted(_Input):
+class _Weighted(Strict):
     progress: Share = Field(0.0, description="Epoch / last epoch, for `weight`. 0 favours reliable labels.")
 
 
@@ -131,6 +131,9 @@ class RefinedSegment(BaseModel):
 class Reply(BaseModel):
     model: str = Field(description="Identifies the model that answered.")
     segments: list[RefinedSegment]
+    dropouts: list[Interval] = Field(
+        default=[], exclude_if=lambda listed: not listed, description="Where a sensor gave nothing, if it ever did."
+    )
 
 
 class StoredFeatures(BaseModel):
@@ -163,6 +166,27 @@ class Extraction(BaseModel, frozen=True, extra="forbid"):
         return f"{self.encoder} at {self.size} pixels and {self.rate:g} rows a second"
 
 
+class Sensing(BaseModel, frozen=True, extra="forbid"):
+    """How features are made from a sensor's signal."""
+
+    channels: int = Field(ge=1, le=1024)
+    names: tuple[str, ...] = Field(default=(), description="The channels' columns, if the model learnt from tables.")
+    rate: float = Field(gt=0, le=1000, description="Rows a second.")
+    samples: int = Field(ge=1, le=100_000, description="Samples a row.")
+    keeps_samples: bool = Field(default=False, description="Whether rows hold their samples, for window classifiers.")
+
+    @property
+    def sample_rate(self) -> float:
+        return self.rate * self.samples
+
+    @property
+    def grid(self) -> TimeGrid:
+        return TimeGrid.at(self.rate)
+
+    def __str__(self) -> str:
+        return f"{self.channels} channels at {self.sample_rate:g} samples a second"
+
+
 class Change(BaseModel):
     tiou_before: float
     tiou_after: float
@@ -189,6 +213,11 @@ class Int8Report(BaseModel):
     passed: bool = Field(description="Whether int8 is the default on CPUs that are faster with it.")
 
 
+class RecordReport(BaseModel):
+    micro_f1: float = Field(description="Of the records, with the policy that was fitted on the same recordings.")
+    matched_iou: float
+
+
 class Report(BaseModel):
     """What training measured on labelled videos, with networks that had not trained on them."""
 
@@ -198,6 +227,7 @@ class Report(BaseModel):
     edges: list[EdgeReport]
     confidence: ConfidenceReport | None = Field(description="Null if there was nothing to calibrate it on.")
     int8: Int8Report | None = Field(default=None, description="Null for a narrow model, or with nothing held out.")
+    records: RecordReport | None = Field(default=None, description="Null with nothing held out.")
 
 
 class ModelInfo(BaseModel):
@@ -213,6 +243,7 @@ class ModelInfo(BaseModel):
     device: str
     precision: str
     extraction: Extraction | None = Field(description="Set if the model takes videos.")
+    sensing: Sensing | None = Field(description="Set if the model takes sensor signals.")
     report: Report | None
 
 

@@ -18,14 +18,13 @@ def test_average_precision_by_hand():
 
     assert scores.ap["a"] == pytest.approx([(1 + 2 / 3) / 2, 1 / 2])
     assert scores.ap["b"].tolist() == [0, 0]
-    assert scores.micro_f1 == pytest.approx(2 * 2 / (3 + 3))
 
 
 @pytest.mark.parametrize(("predictions", "expected"), [(TRUTH, 1), ({}, 0)])
 def test_perfect_and_empty_predictions(predictions, expected):
     scores = score_detections(TRUTH, predictions, [0.5, 1])
 
-    assert (scores.average_map, scores.micro_f1) == (expected, expected)
+    assert scores.average_map == expected
 
 
 def test_empty_and_repeated_true_segments_count_once_at_most():

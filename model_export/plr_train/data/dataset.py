@@ -17,7 +17,7 @@ from plr.core.grid import TimeGrid, resized_grid, rows_at
 from plr.core.timing import Timing, implied_rate, video_grids
 from plr.formats.features import open_npy
 from plr.formats.folder import FeatureFolder
-from plr.schemas import Extraction
+from plr.schemas import Extraction, Sensing
 from plr_train.data.segments import usable_segments
 from plr_train.data.video import LabelledVideo
 
@@ -45,6 +45,7 @@ class Dataset:
     # Where the features came from videos: how, and the encoder's graph.
     extraction: Extraction | None = None
     frame_encoder: Path | None = None
+    sensing: Sensing | None = None
 
 
 def load_dataset(
@@ -64,11 +65,11 @@ def load_dataset(
     """
     if not any(video.segments for video in labelled.values()):
         raise InputError("there are no labelled segments to learn from; check --subset and --labelled")
-    if folder.extraction:
-        if timing or rate not in (None, folder.extraction.rate) or offset is not None:
-            raise InputError(f"the features in {folder} have their time grid, {folder.extraction}; give no other")
-        rate = folder.extraction.rate
     paths = folder.paths(sorted(labelled))
+    if made := folder.extraction or folder.sensing:
+        if timing or rate not in (None, made.rate) or offset is not None:
+            raise InputError(f"the features in {folder} have their own {made.rate:g} rows a second; give no other grid")
+        rate = made.rate
     rows, width = _shapes(paths)
     source = timing or TimeGrid.at(implied_rate(labelled, rows) if rate is None else rate, offset)
     grids = video_grids(labelled, rows, source)
@@ -94,7 +95,7 @@ def load_dataset(
     mean, std = _pooled(np.array(moments), list(rows.values()))
     others, other_means, others_digest = _load_unlabelled(unlabelled or {}, folder, source, model_rate, width)
     means = np.array([*(moment[0] for moment in moments), *other_means], np.float32)
-    source_of = (folder.extraction, folder.frame_encoder) if folder.extraction else (None, None)
+    source_of = folder.extraction, folder.frame_encoder if folder.extraction else None, folder.sensing
     return Dataset(videos, classes, grid, mean, std, digest.hexdigest(), means, others, others_digest, *source_of)
 
 

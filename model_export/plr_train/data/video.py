@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from plr.core.annotations import Segment
 from plr.core.arrays import FloatArray, IntArray
-from plr.core.grid import interpolate
+from plr.core.grid import TimeGrid, interpolate
 from plr.formats.features import open_npy
 
 
@@ -34,6 +35,10 @@ class LabelledVideo:
         if self.resampled_rows:
             return interpolate(stored, self.resampled_rows, taken)
         return np.array(stored[taken], np.float32, order="C")
+
+    def segments(self, grid: TimeGrid, classes: Sequence[str]) -> list[Segment]:
+        spans = grid.to_seconds(self.spans).tolist()
+        return [Segment(start, end, classes[label]) for (start, end), label in zip(spans, self.labels, strict=True)]
 
 
 def class_counts(videos: Iterable[LabelledVideo], classes: int) -> IntArray:

@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 from plr.core.arrays import FloatArray
 from plr.engine.network import Proposed, Query, Refined
+from plr.schemas import Sensing
 from plr_train.models.actionformer import ActionFormer
 from plr_train.models.bmn import Bmn
+from plr_train.models.classifiers import WindowClassifiers
 from plr_train.models.edges import EdgeModel
 from plr_train.models.encoder import Encoder
 from plr_train.models.plsr import EdgePlsr, PaperPlsr
@@ -20,10 +22,15 @@ from plr_train.options import Options
 class Learner(nn.Module):
     """The parts that share one latent and train together."""
 
-    def __init__(self, feature_width: int, classes: int, options: Options) -> None:
+    def __init__(self, feature_width: int, classes: int, options: Options, sensing: Sensing | None = None) -> None:
         super().__init__()
-        self.encoder = Encoder(feature_width, options)
-        self.detector = Bmn(options) if options.detector == "bmn" else ActionFormer(classes, options)
+        self.options, self.encoder = options, Encoder(feature_width, options)
+        self.detector: ActionFormer | Bmn | WindowClassifiers
+        if options.classifiers and sensing:
+            lengths = options.classifiers.samples(sensing)[0]
+            self.detector = WindowClassifiers(sensing.channels, classes, lengths, options.filters)
+        else:
+            self.detector = Bmn(options) if options.detector == "bmn" else ActionFormer(classes, options)
         self.region = RegionHead(classes, options)
 
 
@@ -43,7 +50,7 @@ class Model(nn.Module):
     def __init__(self, learner: Learner, edges: EdgeModel | None) -> None:
         super().__init__()
         self.encoder = _EncoderWithEvidence(learner.encoder, edges) if edges else learner.encoder
-        self.detector = learner.detector
+        self.detector, self.options = learner.detector, learner.options
         self.refiner = EdgePlsr(learner.region, edges) if edges else PaperPlsr(learner.region)
         self.eval()
 
@@ -66,6 +73,10 @@ class TorchNetwork:
     @torch.no_grad()
     def propose(self, latent: FloatArray) -> Proposed:
         return Proposed(*(output[0].cpu().numpy() for output in self._model.detector(*self._video(latent))))
+
+    @torch.no_grad()
+    def classify(self, windows: FloatArray) -> FloatArray:
+        return self._model.detector(self._tensor(windows)).cpu().numpy()
 
     @torch.no_grad()
     def refine(self, latent: FloatArray, query: Query) -> Refined:

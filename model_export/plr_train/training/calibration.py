@@ -36,10 +36,13 @@ _COVERED, _COVERING_STDS = 0.9, 1.645
 class HeldOut:
     """A video, encoded by networks that have not trained on it."""
 
-    pipeline: Pipeline
     video: Encoded
     spans: FloatArray  # in seconds
     labels: IntArray
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.video.made_by
 
     def overlaps(self, moved: Moved) -> FloatArray:
         return class_overlaps(moved.spans, moved.labels, self.spans, self.labels)
@@ -52,7 +55,7 @@ def some_of(videos: Sequence[LabelledVideo]) -> Sequence[LabelledVideo]:
 def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> list[HeldOut]:
     pipeline = Pipeline(TorchNetwork(model), spec)
     return [
-        HeldOut(pipeline, pipeline.encode(video.read(), spec.grid), spec.grid.to_seconds(video.spans), video.labels)
+        HeldOut(pipeline.encode(video.read(), spec.grid), spec.grid.to_seconds(video.spans), video.labels)
         for video in some_of(videos)
     ]
 

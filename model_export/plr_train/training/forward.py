@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from plr_train.models.classifiers import WindowClassifiers
 from plr_train.models.layers import unpadded
 from plr_train.models.model import Learner
 from plr_train.models.spans import Truth
@@ -37,6 +38,9 @@ def forward_of(model: Learner, options: Options, device: torch.device) -> Forwar
     def forward(normalised: Tensor, mask: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
         parts = [model.encoder.embed(normalised[part], mask[part]) for part in unpadded(mask, options.width)]
         latent = torch.cat([F.pad(part, (0, 0, 0, mask.shape[1] - part.shape[1])) for part in parts])
+        # Window classifiers do not read the latent, and have a batch of their own.
+        if isinstance(model.detector, WindowClassifiers):
+            return latent, latent.new_zeros(())
         return latent, model.detector.loss(latent, mask, truth)
 
     if options.compile:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from plr.core.errors import SetupError
+from plr.core.progress import Progress
 from plr.settings import Device
 from plr_train.data.dataset import Dataset, LabelledVideo
 from plr_train.data.folds import Folds, familiar, make_folds
@@ -24,6 +25,7 @@ from plr_train.training.calibration import HeldOut, calibrate, choose_trust, hol
 from plr_train.training.edge_fit import fit_classes, fit_edges
 from plr_train.training.history import write_history
 from plr_train.training.int8_check import check_int8
+from plr_train.training.record_fit import fit_runs, fit_timeline, under
 from plr_train.training.run import FORMAT_VERSION, Record, Run
 from plr_train.training.schedule import Schedule
 from plr_train.training.spec import model_spec
@@ -32,9 +34,6 @@ from plr_train.training.teacher import Teacher
 from plr_train.training.trainer import Trainer, part_of
 
 log = logging.getLogger(__name__)
-
-# Takes the stage's name, its steps done and in all, and a note.
-Progress = Callable[[str, int, int, str], None]
 
 # Checkpoints are at least this far apart, and take at most a twentieth of the time.
 _CHECKPOINT_SECONDS = 5.0
@@ -130,9 +129,12 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
                 for_int8.append((as_exported(other, member(group[0]), options), unseen))
 
     progress("calibration", 0, 1, "")
-    calibration, report = calibrate(for_edges or for_confidence, for_confidence, spec)
-    int8 = check_int8(for_int8, spec.model_copy(update={"calibration": calibration}))
-    run.finish(calibration, report.model_copy(update={"int8": int8}))
+    spec = spec.model_copy(update={"policy": fit_runs(for_confidence, spec)})
+    calibration, report = calibrate(for_edges or for_confidence, under(spec, for_confidence), spec)
+    spec = spec.model_copy(update={"calibration": calibration})
+    policy, records = fit_timeline(for_confidence, spec)
+    report = report.model_copy(update={"int8": check_int8(for_int8, spec), "records": records})
+    run.finish(spec.model_copy(update={"policy": policy, "report": report}))
     return run
 
 

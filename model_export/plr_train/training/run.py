@@ -14,8 +14,8 @@ from torch import Tensor
 from plr.core.errors import BundleError, some
 from plr.core.files import replacing, write_file
 from plr.engine.bundle import refuse_newer
-from plr.engine.manifest import Calibration, ModelSpec
-from plr.schemas import Report, as_json, parse
+from plr.engine.manifest import ModelSpec
+from plr.schemas import as_json, parse
 from plr_train.options import FirstStage, Options
 
 FORMAT_VERSION = 1
@@ -79,8 +79,7 @@ class Run:
     def unfinish(self) -> None:
         (self.folder / _RESULT).unlink(missing_ok=True)
 
-    def finish(self, calibration: Calibration, report: Report) -> None:
-        spec = self.record.spec.model_copy(update={"calibration": calibration, "report": report})
+    def finish(self, spec: ModelSpec) -> None:
         write_file(self.folder / _RESULT, as_json(spec))
         for served_its_turn in self.folder.glob("detector-without-*.safetensors"):
             served_its_turn.unlink()

@@ -2,13 +2,20 @@
 
 import math
 
-from plr.engine.manifest import CHUNK_ROWS, Decoding, ModelSpec, Synthesis, Windowing
+from plr.core.errors import InputError
+from plr.engine.manifest import CHUNK_ROWS, Classifiers, Decoding, ModelSpec, Synthesis, Windowing
+from plr.record_schemas import Policy
+from plr.records.habits import learn_habits
+from plr.schemas import Sensing
 from plr_train.data.dataset import Dataset
 from plr_train.models.cells import decoding_of
 from plr_train.models.region import NOISE_SHAPE
 from plr_train.models.rows import ROW_REACH
 from plr_train.options import Options
 from plr_train.training.calibration import uncalibrated
+
+# The classifiers halve a window three times.
+_FEWEST_SAMPLES = 8
 
 
 def _decoding(options: Options) -> Decoding:
@@ -22,7 +29,21 @@ def _decoding(options: Options) -> Decoding:
     return options.decoding.model_copy(update={"windowing": windowing})
 
 
+def _check_classifiers(classifiers: Classifiers, sensing: Sensing | None) -> None:
+    if not (sensing and sensing.keeps_samples):
+        raise InputError(
+            "window classifiers read the signals themselves; give --features tables with a time column, "
+            "or .npy files with --sample-rate"
+        )
+    if (shortest := classifiers.samples(sensing)[0][0]) < _FEWEST_SAMPLES:
+        raise InputError(f"the shortest scale holds {shortest} samples, under {_FEWEST_SAMPLES}; lengthen --set scales")
+
+
 def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
+    calibration = uncalibrated(options.refiner)
+    habits = learn_habits(video.segments(dataset.grid, dataset.classes) for video in dataset.videos)
+    if options.classifiers:
+        _check_classifiers(options.classifiers, dataset.sensing)
     return ModelSpec(
         detector=options.detector,
         method=options.method,
@@ -30,13 +51,16 @@ def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
         width=len(dataset.mean),
         grid=dataset.grid,
         extraction=dataset.extraction,
+        sensing=dataset.sensing,
+        classifiers=options.classifiers,
         resize_rows=options.resize_rows,
         encoder_reach=None if options.position_encoding else max(2 + 2 * (options.windows[0] // 2 + 1), ROW_REACH),
         decoding=_decoding(options),
         synthesis=Synthesis(
             votes=options.votes or 1, jitter=options.vote_jitter, noise=options.vote_noise, noise_shape=NOISE_SHAPE
         ),
-        calibration=uncalibrated(options.refiner),
+        calibration=calibration,
+        policy=Policy(decoder="detections", habits=habits, min_confidence=calibration.min_confidence),
         training_ids=tuple(video.name for video in dataset.videos),
         unlabelled_ids=tuple(video.name for video in dataset.unlabelled),
     )

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from plr.core.errors import InputError, some
 from plr_train.data.augment import collate, corrupt, draw_view, on_device, restyle
 from plr_train.data.dataset import Dataset, LabelledVideo
+from plr_train.data.windows import WindowSampler
+from plr_train.models.classifiers import WindowClassifiers
 from plr_train.models.model import Learner
 from plr_train.models.proposals import draw_proposals
 from plr_train.models.spans import Truth
@@ -55,7 +58,8 @@ class Trainer:
         self.read_every = 1 if device.type == "cpu" else 16
         self.pseudo_labels = PseudoLabels.none()
         torch.manual_seed(options.seed)
-        self.model = quickened(Learner(len(dataset.mean), len(dataset.classes), options), options, device).to(device)
+        learner = Learner(len(dataset.mean), len(dataset.classes), options, dataset.sensing)
+        self.model = quickened(learner, options, device).to(device)
         self.model.encoder.mean.copy_(torch.from_numpy(dataset.mean))
         self.model.encoder.std.copy_(torch.from_numpy(dataset.std))
         if start:
@@ -108,6 +112,12 @@ class Trainer:
 
         self.optimiser.zero_grad()
         latent, detector_loss = self._forward(self._noisy(features, rng), mask, truth)
+        if isinstance(classifiers := self.model.detector, WindowClassifiers):
+            drawn = self._windows.draw(self.options.window_batch, rng)
+            detector_loss = classifiers.loss(*(on_device(part, self.device) for part in drawn))
+            # Batch normalisation's running moments are averages already.
+            for theirs, ours in zip(self.average.detector.buffers(), classifiers.buffers(), strict=True):
+                theirs.copy_(ours)
         taught = len(videos) if self.options.plsr_self_training else len(labelled)
         plsr_loss = self._plsr_loss(latent[:taught], mask[:taught], Truth._make(part[:taught] for part in truth))
         (detector_loss + plsr_loss).backward()
@@ -121,6 +131,13 @@ class Trainer:
         self._unread.append(_Step(rate, [video.name for video in videos], figures))
         known = self.history if step % self.read_every == 0 else self._history
         return known[-1].detector_loss + known[-1].plsr_loss
+
+    @cached_property
+    def _windows(self) -> WindowSampler:
+        sensing, classifiers = self.dataset.sensing, self.options.classifiers
+        assert sensing
+        assert classifiers
+        return WindowSampler(self.dataset.videos, sensing, max(classifiers.samples(sensing)[0]))
 
     def _pseudo_labelled(self, index: int) -> LabelledVideo:
         own = self.pseudo_labels.take(self.pseudo_labels.videos == index)

@@ -28,11 +28,13 @@ from plr.engine.pipeline import Encoded
 from plr.engine.refiner import Refiner
 from plr.extract.extractor import extraction_of, video_grid
 from plr.formats.features import map_npy
+from plr.formats.signals import SignalTable
 from plr.jobs.blobs import Blobs
 from plr.jobs.features import FeatureStore
 from plr.jobs.queue import Queue
 from plr.jobs.runner import Runner
 from plr.jobs.worker import work
+from plr.record_schemas import RecordsRequest, Timeline
 from plr.schemas import (
     DetectRequest,
     FeatureFields,
@@ -49,6 +51,10 @@ from plr.settings import Settings
 
 # Enough that short requests pass a long one, and few enough to bound the memory in use.
 _WORKERS = 4
+
+
+def _sources(fields: FeatureFields, body: Body) -> int:
+    return sum(one is not None for one in (fields.features, fields.features_id, body.npy, body.video, body.signal))
 
 
 def create_app(refiner: Refiner, settings: Settings, folder: Path) -> FastAPI:
@@ -89,14 +95,19 @@ def create_app(refiner: Refiner, settings: Settings, folder: Path) -> FastAPI:
         return Response(content, media_type="application/json")
 
     def video(fields: FeatureFields, body: Body) -> Encoded:
-        if sum(source is not None for source in (fields.features, fields.features_id, body.npy, body.video)) != 1:
-            raise InputError("give exactly one of features, features_id, a features file and a video file")
+        if _sources(fields, body) != 1:
+            raise InputError("give exactly one of features, features_id, and a features, video or signal file")
+        if body.signal:
+            if not refiner.info.sensing:
+                raise InputError("this model does not take signals; train one on them")
+            signal = SignalTable.of(body.signal, "A request's signal").signal_for(refiner.info.sensing)
+            return refiner.open(signal, rate=fields.rate, offset=fields.offset)
         if body.video:
             grid = video_grid(refiner.bundle, fields.rate, fields.offset)
             return refiner.open(store.extractor.extract(body.video), rate=grid.rate, offset=grid.offset)
         if fields.features_id is not None:
             return store.encoded(fields.features_id, fields.rate, fields.offset)
-        features = map_npy(body.npy, refiner.info.width) if body.npy else fields.features or []
+        features = map_npy(body.npy) if body.npy else fields.features or []
         return refiner.open(features, rate=fields.rate, offset=fields.offset)
 
     def refine_body(body: Body) -> Reply:
@@ -106,6 +117,11 @@ def create_app(refiner: Refiner, settings: Settings, folder: Path) -> FastAPI:
     def detect_body(body: Body) -> Reply:
         fields = parse(DetectRequest, body.json)
         return refiner.detect(video(fields, body), **fields.options())
+
+    def records_body(body: Body) -> Timeline:
+        fields = parse(RecordsRequest, body.json)
+        given = None if fields.posteriors and not _sources(fields, body) else video(fields, body)
+        return refiner.records(given, **fields.options())
 
     @app.post("/refine", response_model=Reply, openapi_extra=openapi.refine_body(refiner.info, example_label))
     async def refine(request: Request) -> Response:
@@ -118,6 +134,12 @@ def create_app(refiner: Refiner, settings: Settings, folder: Path) -> FastAPI:
         """Label a video from scratch. The most confident segment comes first."""
         async with json_or_multipart(request, settings) as body:
             return await in_worker(detect_body, body)
+
+    @app.post("/records", response_model=Timeline, openapi_extra=openapi.records_body(refiner.info))
+    async def records(request: Request) -> Response:
+        """One timeline without overlaps, from the model or from your own posteriors."""
+        async with json_or_multipart(request, settings) as body:
+            return await in_worker(records_body, body)
 
     @app.post("/features", response_model=StoredFeatures, openapi_extra=openapi.file_body())
     async def upload_features(request: Request, grid: Annotated[GridFields, Query()]) -> Response:

@@ -26,6 +26,7 @@ class Body:
     json: bytes
     npy: IO[bytes] | None = None
     video: IO[bytes] | None = None
+    signal: IO[bytes] | None = None
 
 
 def _limited(request: Request, megabytes: int, advice: str) -> Request:
@@ -122,15 +123,15 @@ async def json_or_multipart(request: Request, settings: Settings) -> AsyncIterat
     json_limit = settings.max_json_mb * MB
     async with _form(request, settings) as form:
         names = [name for name, _ in form.multi_items()]
-        if len(set(names)) < len(names) or not set(names) <= {"features", "video", "request"}:
+        if len(set(names)) < len(names) or not set(names) <= {"features", "video", "signal", "request"}:
             raise InputError(
-                f"the form has the parts {some(names)}; send one 'features' or 'video' file and one 'request'"
+                f"the form has the parts {some(names)}; send a 'features', 'video' or 'signal' file and a 'request'"
             )
         fields = form.get("request") or "{}"
         if isinstance(fields, UploadFile) and (fields.size or 0) > json_limit:
             raise HTTPException(413, f"the request part is over {settings.max_json_mb} MB; leave the array out of it")
         content = await fields.read() if isinstance(fields, UploadFile) else fields.encode()
-        yield Body(content, _file(form, "features"), _file(form, "video"))
+        yield Body(content, _file(form, "features"), _file(form, "video"), _file(form, "signal"))
 
 
 def _file(form: FormData, name: str) -> IO[bytes] | None:

@@ -8,10 +8,12 @@ from pydantic import BaseModel
 
 from plr.core.grid import TimeGrid
 from plr.job_schemas import JobRequest
+from plr.record_schemas import RecordsRequest
 from plr.schemas import DEFAULT_TOLERANCE, DetectRequest, ModelInfo, RefineRequest
 
 _FILE = {"type": "string", "format": "binary", "description": "An .npy array, [rows, width]."}
 _VIDEO = _FILE | {"description": "A video file, in place of features."}
+_SIGNAL = _FILE | {"description": "A sensor's CSV or TSV file with a time column, in place of features."}
 _EXAMPLE_ROWS = 4
 
 
@@ -32,6 +34,7 @@ def _json_or_multipart(schema: type[BaseModel], fields: dict[str, Any], info: Mo
     parts = {
         "features": _FILE,
         **({"video": _VIDEO} if info.extraction else {}),
+        **({"signal": _SIGNAL} if info.sensing else {}),
         "request": {"type": "string", "description": "The JSON body, less the array.", "default": json.dumps(fields)},
     }
     features = [[0] * info.width] * _EXAMPLE_ROWS
@@ -51,6 +54,10 @@ def refine_body(info: ModelInfo, label: str | None) -> dict[str, Any]:
 
 def detect_body(info: ModelInfo) -> dict[str, Any]:
     return _json_or_multipart(DetectRequest, {"min_confidence": info.min_confidence}, info)
+
+
+def records_body(info: ModelInfo) -> dict[str, Any]:
+    return _json_or_multipart(RecordsRequest, {"preset": "fitted"}, info)
 
 
 def job_body() -> dict[str, Any]:

@@ -15,7 +15,6 @@ from plr.core.annotations import Annotations, Video
 from plr.core.errors import InputError, PlrError, UnavailableError, about
 from plr.core.grid import TimeGrid
 from plr.core.timing import Timing, video_grids
-from plr.extract.videos import VideoFiles
 from plr.formats.features import open_npy
 from plr.formats.folder import FeatureFolder
 from plr.formats.replies import as_segment, as_video, names_of, notes_for, notes_of
@@ -29,16 +28,19 @@ _OUTAGE_SECONDS = 300
 
 
 def uploaded_items(
-    client: Client, files: FeatureFolder, facts: Annotations, timing: Timing | TimeGrid, rough: Annotations
+    client: Client, files: FeatureFolder, facts: Annotations, timing: Timing | TimeGrid | None, rough: Annotations
 ) -> list[JobItem]:
-    """For the videos of `facts`. A file that is refused becomes an item that fails, so the job accounts for all."""
+    """For the videos of `facts`; files without a `timing` are the videos themselves.
+
+    A file that is refused becomes an item that fails, so the job accounts for all.
+    """
     if len(facts) > MAX_ITEMS:
         raise InputError(f"there are {len(facts):,} videos and a job takes {MAX_ITEMS:,}; choose some with --videos")
     items = {name: _item(name, rough.get(name)) for name in facts}
     refused: dict[str, str] = {}
     paths, width, rows, sent = files.paths(facts, refused), client.info.width, {}, 0
     grids: Mapping[str, TimeGrid | None] = dict.fromkeys(paths)
-    if not isinstance(files, VideoFiles):
+    if timing:
         for name, path in paths.items():
             try:
                 rows[name] = len(open_npy(path, width))
@@ -110,11 +112,12 @@ def write_results(client: Client, status: JobStatus, output: Output, given: Anno
     videos = {name: video for name, video in given.items() if video.segments is None}
     results = [result for result in client.results(status.id) if not result.error]
     for name, result in zip(names_of(results), results, strict=True):
-        videos[name] = video = as_video(result)
         if source := given.get(name):
             segments = list(map(as_segment, result.segments or (), source.segments or ()))
-            duration = source.duration or video.duration
-            videos[name] = replace(source, segments=segments, duration=duration, trained_on=video.trained_on)
+            duration = source.duration or result.duration
+            videos[name] = replace(source, segments=segments, duration=duration, trained_on=result.trained_on)
+        else:
+            videos[name] = as_video(result)
     output.write(videos)
     report(client, status)
 

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def convert(
-    source: Annotated[Path, Argument(metavar="IN", help="A file, or a folder of .eaf or .txt files.")],
+    source: Annotated[Path, Argument(metavar="IN", help="A file, or a folder of .eaf or .txt files or signals.")],
     out: Annotated[Path, Argument(metavar="OUT", help="A file, or a folder for a format with a file for each video.")],
     from_: Annotated[str | None, Option("--from", metavar="FORMAT", help="Default: what IN looks like.")] = None,
     to: Annotated[str | None, Option("--to", metavar="FORMAT", help="Default: by OUT's ending.")] = None,
@@ -27,7 +27,8 @@ def convert(
     """Change an annotation file's format.
 
     Read and written: activitynet, activitynet-database, csv, tsv, elan, frames, and label-studio, label-studio-audio
-    and label-studio-series, each also with -min. Only read: boris, epic-kitchens, label-studio-csv, thumos, via.
+    and label-studio-series, each also with -min. Only read: boris, epic-kitchens, label-studio-csv, thumos, via,
+    and signal: the labels on the rows of a sensor's table.
     """
     from plr.cli.files import Output
     from plr.formats.choices import Choices

@@ -45,6 +45,7 @@ def _model(path: Path | None) -> str:
     if (info := refiner.info).extraction:
         Extractor.of(refiner.bundle, refiner.compute)
     takes = f"videos, through {info.extraction}" if info.extraction else f"features of width {info.width}"
+    takes = f"signals of {info.sensing}" if info.sensing else takes
     return f"{info.model} runs on {info.device} in {info.precision}, and takes {takes}"
 
 

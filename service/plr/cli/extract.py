@@ -1,42 +1,74 @@
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from plr.cli.options import DEFAULT_RATE, Encoder, Size
+from plr.cli.options import DEFAULT_RATE, Channels, Encoder, Field, SampleRate, Size, Transposed
 from plr.core.errors import InputError, PlrError
+
+if TYPE_CHECKING:
+    from plr.engine.bundle import Bundle
+    from plr.formats.folder import FeatureFolder
 
 log = logging.getLogger(__name__)
 
 
 def extract(
-    videos: Annotated[Path, Argument(metavar="DIR", help="Folder of videos. Each one's id is its file's name.")],
+    source: Annotated[Path, Argument(metavar="DIR", help="Folder of videos or signals. An id is its file's name.")],
     out: Annotated[Path, Option(metavar="DIR", help="Folder for the features.")],
+    rate: Annotated[
+        float | None, Option(metavar="HZ", help=f"Rows a second. Default: {DEFAULT_RATE:g}, and for signals 2.5.")
+    ] = None,
     encoder: Encoder = None,
     size: Size = None,
-    rate: Annotated[float | None, Option(metavar="HZ", help=f"Rows a second. Default: {DEFAULT_RATE:g}.")] = None,
-    model: Annotated[
-        Path | None, Option("--model", metavar="MODEL", help="In place of those three: extract as this model does.")
-    ] = None,
+    sample_rate: SampleRate = None,
+    channels: Channels = None,
+    field: Field = None,
+    transposed: Transposed = False,
+    model: Annotated[Path | None, Option("--model", metavar="MODEL", help="Extract as this model does.")] = None,
 ) -> None:
-    """Turn videos into features. The same command goes on where it stopped, and does the videos that are new."""
-    from plr.cli.sources import frame_encoder, video_folder
+    """Turn videos or sensor signals into features. Videos that are done already are not done again."""
+    from plr.cli.sources import signal_recipe
     from plr.engine.bundle import Bundle
+    from plr.extract.signals import SignalFolder, holds_signals
+    from plr.extract.videos import VIDEOS
+    from plr.formats.files import SIGNAL_ENDINGS
+    from plr.formats.folder import ARRAYS, files_in
+
+    if model and (encoder, size, rate, channels) != (None,) * 4:
+        raise InputError("--model has its own encoder, size, channels and rate; give it alone")
+    bundle = Bundle.read(model) if model else None
+    sensing = bundle.manifest.sensing if bundle else None
+    only_data = source.is_dir() and not files_in(source, VIDEOS) and files_in(source, (*ARRAYS, *SIGNAL_ENDINGS))
+    if not (sensing or only_data or (source.is_file() and holds_signals(source))):
+        _finish(_videos(source, out, bundle, encoder, size, rate), out, "videos")
+    elif encoder or size or (bundle and not sensing):
+        raise InputError(f"{source} holds signals, and --encoder, --size and this --model are for videos")
+    else:
+        recipe = signal_recipe(sample_rate, rate, channels, field)
+        _finish(SignalFolder(source, recipe, sensing, transposed=transposed, out=out), out, "recordings")
+
+
+def _videos(
+    source: Path, out: Path, bundle: "Bundle | None", encoder: str | None, size: int | None, rate: float | None
+) -> "FeatureFolder":
+    from plr.cli.sources import frame_encoder, video_folder
     from plr.extract.extractor import extraction_of
     from plr.extract.videos import video_files
 
-    video_files(videos)
-    if model is None:
-        extraction, graph = frame_encoder(encoder, size, rate)
-    elif (encoder, size, rate) != (None, None, None):
-        raise InputError("--model has its own encoder, size and rate; give it alone")
-    else:
-        extraction, graph = extraction_of(bundle := Bundle.read(model)), bundle.graphs["frames"]
-    folder, faults = video_folder(videos, out, extraction, graph), dict[str, str]()
-    done = len(folder.paths(folder.names, faults))
-    log.info("%s has the features of %d videos, %d of them new, from %s.", out, done, folder.extracted, extraction)
+    video_files(source)
+    if bundle:
+        return video_folder(source, out, extraction_of(bundle), bundle.graphs["frames"])
+    return video_folder(source, out, *frame_encoder(encoder, size, rate))
+
+
+def _finish(folder: "FeatureFolder", out: Path, kind: str) -> None:
+    faults: dict[str, str] = {}
+    if done := len(folder.paths(folder.names, faults)):
+        made = folder.extraction or folder.sensing
+        log.info("%s has the features of %d %s, %d of them new, from %s.", out, done, kind, folder.extracted, made)
     for cause in faults.values():
         log.warning("%s", cause)
     if faults:
-        raise PlrError(f"{len(faults)} of {len(folder.names)} videos could not be read; see the warnings")
+        raise PlrError(f"{len(faults)} of {len(folder.names)} {kind} could not be read; see the warnings")

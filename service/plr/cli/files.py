@@ -9,20 +9,11 @@ from plr.core.annotations import Annotations, Video, in_subset
 from plr.core.errors import InputError, NotFoundError
 from plr.core.names import VideoIds
 from plr.formats.choices import Choices
-from plr.formats.files import format_of, output_format, read_annotations, read_ids, write_annotations
+from plr.formats.files import format_of, output_format, read_annotations, read_ids, signal_tables, write_annotations
 from plr.formats.folder import FeatureFolder
 from plr.formats.label_studio import FPS
 
 log = logging.getLogger(__name__)
-
-
-def choices_for(fps: float | None, stride: float | None, field: str | None = None) -> Choices:
-    """With --stride, --fps is the features' frame rate, and must not be taken for that of the labels."""
-    if stride is None:
-        return Choices(fps, field)
-    return Choices(
-        None, field, advice="convert it to seconds first, as --fps goes with --stride here: run plr convert with --fps"
-    )
 
 
 @dataclass(frozen=True)
@@ -44,11 +35,7 @@ class Output:
                 choices.frame_rate(FPS)
         format = output_format(path, choices, to)
         for role, source in inputs.items():
-            if (
-                source
-                and path.exists()
-                and path.samefile(source if path.is_dir() == source.is_dir() else source.parent)
-            ):
+            if source and _overwrites(path, source):
                 raise InputError(f"{path} would overwrite the {role} in {source}; give another place")
         path.parent.mkdir(parents=True, exist_ok=True)
         return cls(path, format, choices)
@@ -57,6 +44,15 @@ class Output:
         write_annotations(self.path, videos, self.choices, self.format)
         labelled = [video.segments for video in videos.values() if video.segments is not None]
         log.info("Wrote %d segments of %d videos to %s", sum(map(len, labelled)), len(labelled), self.path)
+
+
+def _overwrites(path: Path, source: Path) -> bool:
+    """A recording in a folder of them counts, and an earlier output there does not."""
+    if not (path.exists() and source.exists()):
+        return False
+    if path.is_file() and source.is_dir():
+        return path.parent.samefile(source) and bool(signal_tables(path))
+    return path.samefile(source if path.is_dir() == source.is_dir() else source.parent)
 
 
 def labelled(annotations: Annotations) -> Annotations:

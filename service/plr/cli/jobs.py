@@ -1,7 +1,7 @@
 """`plr jobs`: batch jobs on a running server."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -15,6 +15,8 @@ from plr.cli.options import (
     MinConfidence,
     Offset,
     OffsetFrames,
+    PolicyChanges,
+    PolicyName,
     Rate,
     SkipMissing,
     Stride,
@@ -50,6 +52,9 @@ def submit(
     tolerance: Tolerance = None,
     max_shift: MaxShift = None,
     min_confidence: MinConfidence = None,
+    records: Annotated[bool, Option("--records", help="One timeline for each, as plr records makes.")] = False,
+    policy: PolicyName = None,
+    settings: PolicyChanges = None,
     annotations: VideoFacts = None,
     subset: Subset = None,
     skip_missing: SkipMissing = False,
@@ -67,39 +72,42 @@ def submit(
 ) -> None:
     """Upload what the server lacks, start a job and print its id."""
     from plr.cli.batches import report, uploaded_items, watch, write_results
-    from plr.cli.files import Output, choices_for, chosen, described, labelled, read_facts
-    from plr.cli.sources import fitting
+    from plr.cli.files import Output, chosen, described, labelled, read_facts
+    from plr.cli.placing import Placing
+    from plr.cli.records import record_options
+    from plr.cli.sources import arrays_for
     from plr.client import Client
-    from plr.core.grid import TimeGrid
-    from plr.core.timing import timing_of
     from plr.extract.videos import VideoFiles, holds_videos
     from plr.formats.files import read_annotations
-    from plr.formats.folder import FeatureFolder
     from plr.job_schemas import JobOptions
     from plr.schemas import parse
 
     if (folder is None) == (features is None):
         raise InputError("give the folder of features once, as DIR or as --features DIR")
     given = {"tolerance": tolerance, "max_shift": max_shift, "min_confidence": min_confidence}
-    options = {name: value for name, value in given.items() if value is not None}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if records or policy or settings:
+        if candidates:
+            raise InputError("records are made from scratch; leave out --candidates")
+        options["records"] = record_options(policy, settings, None)
     parse(JobOptions, options)
-    choices, source = choices_for(fps, stride, field), folder or features or Path()
+    placing = Placing(rate, offset, stride, window, offset_frames, fps, fit_duration)
+    choices, source = placing.choices(field), folder or features or Path()
     everything = read_annotations(candidates, choices) if candidates else {}
     rough, facts = labelled(everything), read_facts(annotations, subset, choices)
-    output = out and Output.checked(out, to, choices, candidates=candidates, annotations=annotations)
-    timing = timing_of(
-        rate, offset, stride, window, offset_frames, None if choices.counts_frames else fps, fit_duration
-    )
+    output = out and Output.checked(out, to, choices, candidates=candidates, annotations=annotations, features=source)
+    timing = placing.timing(choices)
     if candidates and subset is not None:
         raise InputError("--candidates and --subset both choose the videos; give one of them")
-    files = VideoFiles(source) if holds_videos(source) else FeatureFolder(source, transposed=transposed)
     among = rough if candidates else None if subset is None else facts
-    names = chosen(files, videos, among, "the candidates" if candidates else f"subset {subset!r}", skip_missing)
-    facts = described(names, facts if annotations else rough)
     with Client(url) as client:
-        info = client.info
-        grid = timing or fitting(files, info.extraction).grid(TimeGrid(info.rate, info.offset)).overridden(rate, offset)
-        items = uploaded_items(client, files, facts, grid, rough)
+        files, grid = (
+            (VideoFiles(source), None)
+            if holds_videos(source)
+            else arrays_for(client.info, source, placing, timing, transposed, field)
+        )
+        names = chosen(files, videos, among, "the candidates" if candidates else f"subset {subset!r}", skip_missing)
+        items = uploaded_items(client, files, described(names, facts if annotations else rough), grid, rough)
         status = client.submit(items, idempotency_key=key, **options)
         print(status.id, flush=True)
         if output:

@@ -1,11 +1,15 @@
-"""What `refine` and `detect` share: running a model over a folder of videos."""
+"""What `refine`, `detect` and `records` share: running a model over a folder of videos."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from plr.cli.files import Output, chosen, described, read_facts, usable
+from plr.cli.placing import Placing
+from plr.cli.sources import features_for
 from plr.cli.terminal import progress_bar
 from plr.core.annotations import Annotations, Video
 from plr.core.errors import about
@@ -17,6 +21,29 @@ from plr.formats.features import open_npy
 
 # One video leaves cores idle in its small operators and in Python, which a second one fills.
 _AT_ONCE = 2
+
+
+def label_folder(
+    model: Path,
+    features: Path,
+    out: Path,
+    to: str | None,
+    videos: Path | None,
+    annotations: Path | None,
+    subset: str | None,
+    skip_missing: bool,
+    placing: Placing,
+    transposed: bool,
+    label: Callable[[Refiner, str, Encoded], Video],
+) -> None:
+    """Label the chosen videos from scratch, and write the file."""
+    facts = read_facts(annotations, subset, choices := placing.choices())
+    output = Output.checked(out, to, choices, candidates=None, annotations=annotations, features=features)
+    timing, refiner = placing.timing(choices), Refiner.load(model)
+    folder, grid = features_for(refiner, features, placing, timing, transposed)
+    names = chosen(folder, videos, None if subset is None else facts, f"subset {subset!r}", skip_missing)
+    paths = usable(folder, names, skip_missing)
+    output.write(label_videos(refiner, paths, described(paths, facts), grid, partial(label, refiner)))
 
 
 def label_videos(

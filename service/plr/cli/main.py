@@ -13,6 +13,7 @@ from plr.cli.evaluate import evaluate
 from plr.cli.export import export
 from plr.cli.extract import extract
 from plr.cli.jobs import jobs
+from plr.cli.records import records
 from plr.cli.refine import refine
 from plr.cli.serve import serve
 from plr.cli.terminal import Notes, printable
@@ -29,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, extract, train, export, refine, detect, evaluate, convert, serve, worker, doctor):
+for command in (demo, extract, train, export, refine, detect, records, evaluate, convert, serve, worker, doctor):
     app.command()(command)
 app.add_typer(jobs, name="jobs")
 

@@ -1,15 +1,18 @@
 """Options that several commands share."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
+
+from plr.core.errors import InputError
 
 DEFAULT_ENCODER, DEFAULT_SIZE, DEFAULT_RATE = "facebook/dinov2-small", 112, 5.0
 
 Model = Annotated[Path, Option("--model", metavar="MODEL", help="A model bundle, from plr train.")]
 ModelOut = Annotated[Path, Option("--out", metavar="MODEL", help="Folder for the model bundle.")]
-Features = Annotated[Path, Option(metavar="DIR", help="Folder of videos, or of an array [rows, width] for each.")]
+Features = Annotated[Path, Option(metavar="DIR", help="Folder of videos, of signals, or of an array for each.")]
 FileOut = Annotated[Path, Option("--out", metavar="FILE", help="Its ending chooses the format, unless --to does.")]
 To = Annotated[
     str | None, Option("--to", metavar="FORMAT", help="See plr convert --help. same: that of the candidates.")
@@ -20,7 +23,7 @@ Encoder = Annotated[
     Option(metavar="NAME", help=f"On the Hugging Face hub, a folder, or an .onnx file. Default: {DEFAULT_ENCODER}."),
 ]
 Size = Annotated[int | None, Option(metavar="PIXELS", help=f"Of the encoder's pictures. Default: {DEFAULT_SIZE}.")]
-Rate = Annotated[float | None, Option(metavar="HZ", help="Feature rows a second. Default: the model's.")]
+Rate = Annotated[float | None, Option(metavar="HZ", help="Rows a second of the arrays. Default: the model's.")]
 Offset = Annotated[
     float | None, Option(metavar="S", help="Time of the first row's centre. With --rate, 0.5 / rate by default.")
 ]
@@ -57,4 +60,29 @@ Tolerance = Annotated[
 ]
 MaxShift = Annotated[float | None, Option(metavar="S", help="Cap on how far an edge moves, in seconds.")]
 SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out videos that have no feature file.")]
+SampleRate = Annotated[
+    float | None, Option(metavar="HZ", help="The arrays are a sensor's samples, this many a second.")
+]
+Channels = Annotated[
+    str | None, Option(metavar="A,B,C", help="A signal's columns. Default: all numbers but times, labels and ids.")
+]
+PolicyName = Annotated[
+    str | None, Option("--policy", metavar="fitted|source|source-relaxed|FILE", help="How evidence becomes records.")
+]
+PolicyChanges = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change one field of the policy.")
+]
 Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any free port.")]
+
+
+def parse_changes(settings: list[str]) -> dict[str, Any]:
+    changes = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set is {setting!r}; write it as NAME=VALUE, with no spaces")
+        try:
+            changes[name] = json.loads(value)
+        except ValueError:
+            changes[name] = value
+    return changes

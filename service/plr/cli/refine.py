@@ -44,11 +44,11 @@ def refine(
     to: To = None,
 ) -> None:
     """Tighten the intervals in a file."""
-    from plr.cli.files import Output, choices_for, described, labelled, read_facts
+    from plr.cli.files import Output, described, labelled, read_facts
     from plr.cli.labelling import label_videos
+    from plr.cli.placing import Placing
     from plr.cli.sources import features_for
     from plr.core.annotations import Video
-    from plr.core.timing import timing_of
     from plr.engine.pipeline import Encoded
     from plr.engine.refiner import Refiner
     from plr.formats.files import read_annotations
@@ -57,15 +57,12 @@ def refine(
 
     given = {"max_shift": max_shift} | ({} if tolerance is None else {"tolerance": tolerance})
     options = parse(RefineOptions, {"candidates": [], **given}).model_dump(exclude={"candidates"})
-    rough = labelled(everything := read_annotations(candidates, choices := choices_for(fps, stride, field)))
+    placing = Placing(rate, offset, stride, window, offset_frames, fps, fit_duration)
+    rough = labelled(everything := read_annotations(candidates, choices := placing.choices(field)))
     facts = described(rough, read_facts(annotations, None, choices)) if annotations else rough
-    output = Output.checked(out, to, choices, candidates=candidates, annotations=annotations)
-    timing = timing_of(
-        rate, offset, stride, window, offset_frames, None if choices.counts_frames else fps, fit_duration
-    )
-    refiner = Refiner.load(model)
-    folder = features_for(refiner.bundle, features, transposed)
-    grid = timing or folder.grid(refiner.grid()).overridden(rate, offset)
+    output = Output.checked(out, to, choices, candidates=candidates, annotations=annotations, features=features)
+    timing, refiner = placing.timing(choices), Refiner.load(model)
+    folder, grid = features_for(refiner, features, placing, timing, transposed, field)
 
     def label(name: str, video: Encoded) -> Video:
         sources = rough[name].segments or ()

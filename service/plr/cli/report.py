@@ -35,6 +35,8 @@ def print_report(spec: ModelSpec) -> None:
         print(f"Detection: F1 {confidence.detection_f1:.2f}; default threshold {spec.calibration.min_confidence}.")
     else:
         log.warning("Confidence is not calibrated: that takes held-out videos whose classes other videos also show.")
+    if records := report.records:
+        print(f"Records: F1 {records.micro_f1:.2f}, matched IoU {records.matched_iou:.2f}.")
     if int8 := report.int8:
         verdict = "the default on CPUs that are faster with it" if int8.passed else "off by default"
         cost = f"{int8.map_loss:.2f} mAP and {int8.tiou_loss:.4f} tIoU on {int8.segments} segments"

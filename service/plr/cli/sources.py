@@ -1,26 +1,60 @@
-"""What --features names: arrays, or videos and the encoder that makes arrays of them."""
+"""What --features names: arrays, signals, or videos and the encoder that makes arrays of them."""
 
 import hashlib
 from pathlib import Path
 from urllib.parse import quote
 
 from plr.cli.options import DEFAULT_ENCODER, DEFAULT_RATE, DEFAULT_SIZE
+from plr.cli.placing import Placing
 from plr.cli.terminal import progress_bar
 from plr.core.errors import InputError
 from plr.core.files import write_file
-from plr.engine.bundle import Bundle
+from plr.core.grid import TimeGrid
+from plr.core.names import clean
+from plr.core.timing import Timing
+from plr.engine.refiner import Refiner
 from plr.extract.extractor import extraction_of
+from plr.extract.signals import Recipe, SignalFolder
 from plr.extract.videos import VideoFolder, cache_for, holds_videos
-from plr.formats.folder import FeatureFolder
-from plr.schemas import Extraction, parse
+from plr.formats.folder import SENSING, FeatureFolder
+from plr.schemas import Extraction, ModelInfo, parse
 from plr.settings import Settings
 
 
-def features_for(bundle: Bundle, path: Path, transposed: bool) -> FeatureFolder:
+def features_for(
+    refiner: Refiner, path: Path, placing: Placing, timing: Timing | None, transposed: bool, field: str | None = None
+) -> tuple[FeatureFolder, Timing | TimeGrid]:
     """Videos go through the model's own encoder."""
     if not holds_videos(path):
-        return fitting(FeatureFolder(path, transposed=transposed), bundle.manifest.extraction)
-    return video_folder(path, None, extraction_of(bundle), bundle.graphs["frames"])
+        return arrays_for(refiner.info, path, placing, timing, transposed, field)
+    folder = video_folder(path, None, extraction_of(refiner.bundle), refiner.bundle.graphs["frames"])
+    return folder, timing or folder.grid(refiner.grid()).overridden(placing.rate, placing.offset)
+
+
+def arrays_for(
+    model: ModelInfo, path: Path, placing: Placing, timing: Timing | None, transposed: bool, field: str | None = None
+) -> tuple[FeatureFolder, Timing | TimeGrid]:
+    """Features as they are, or for a sensor model those of signals, whose samples a second are --rate."""
+    if model.sensing and not (path / SENSING).is_file():
+        if timing or placing.offset is not None:
+            raise InputError("a signal has its own times; of the grid options, give only --rate, for .npy files")
+        recipe = Recipe(placing.rate, field=field)
+        return SignalFolder(path, recipe, model.sensing, transposed=transposed), model.sensing.grid
+    folder = FeatureFolder(path, transposed=transposed)
+    wanted, found = model.extraction, folder.extraction
+    if wanted and found and (found.encoder, found.size) != (wanted.encoder, wanted.size):
+        raise InputError(f"{folder} is from {found} and the model from {wanted}; give it the videos themselves")
+    if model.sensing and folder.sensing != model.sensing:
+        raise InputError(f"{folder} was not extracted as the model's signals were; give it the signals themselves")
+    return folder, timing or folder.grid(TimeGrid(model.rate, model.offset)).overridden(placing.rate, placing.offset)
+
+
+def signal_recipe(sample_rate: float | None, rate: float | None, channels: str | None, field: str | None) -> Recipe:
+    for name, value in (("--sample-rate", sample_rate), ("--rate", rate)):
+        if value is not None and not 1e-3 <= value <= 1e6:
+            raise InputError(f"{name} is {value:g}; give a positive number a second")
+    names = tuple(filter(None, map(clean, (channels or "").split(","))))
+    return Recipe(sample_rate, rate, names, field)
 
 
 def video_folder(videos: Path, out: Path | None, extraction: Extraction, graph: bytes) -> VideoFolder:
@@ -49,9 +83,3 @@ def frame_encoder(name: str | None, size: int | None, rate: float | None) -> tup
             write_file(kept, export_frame_encoder(name, asked.size))
         graph = kept.read_bytes()
     return parse(Extraction, fields | {"graph": hashlib.sha256(graph).hexdigest()}), graph
-
-
-def fitting(folder: FeatureFolder, wanted: Extraction | None) -> FeatureFolder:
-    if wanted and (found := folder.extraction) and (found.encoder, found.size) != (wanted.encoder, wanted.size):
-        raise InputError(f"{folder} is from {found} and the model from {wanted}; give it the videos themselves")
-    return folder

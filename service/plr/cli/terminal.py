@@ -3,8 +3,10 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+
+from plr.core.progress import Progress
 
 
 def printable(text: str) -> str:
@@ -30,14 +32,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int, str], None]]:
+def progress_bar() -> Iterator[Progress]:
     """Yield a function of (title, done, total, note). Off a terminal, it prints a line every half minute."""
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress, TaskID, TextColumn
+    from rich.progress import MofNCompleteColumn, TaskID, TextColumn
+    from rich.progress import Progress as Bar
 
     console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[note]}"))
-    bar = Progress(*columns, console=console, transient=True)
+    columns = (*Bar.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[note]}"))
+    bar = Bar(*columns, console=console, transient=True)
     tasks: dict[str, TaskID] = {}
     printed = time.monotonic()
 

@@ -1,11 +1,12 @@
-import json
 import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from plr.cli.options import (
+    Channels,
     Encoder,
     Features,
     Field,
@@ -14,29 +15,18 @@ from plr.cli.options import (
     ModelOut,
     Offset,
     OffsetFrames,
+    SampleRate,
     Size,
     SkipMissing,
     Stride,
     Transposed,
     Window,
+    parse_changes,
 )
 from plr.cli.terminal import progress_bar
 from plr.core.errors import InputError
 
 log = logging.getLogger(__name__)
-
-
-def parse_changes(settings: list[str]) -> dict[str, Any]:
-    changes = {}
-    for setting in settings:
-        name, equals, value = setting.partition("=")
-        if not equals:
-            raise InputError(f"--set is {setting!r}; write it as NAME=VALUE, such as steps=2000")
-        try:
-            changes[name] = json.loads(value)
-        except ValueError:
-            changes[name] = value
-    return changes
 
 
 def train(
@@ -63,7 +53,7 @@ def train(
         Option(metavar="SHARE", help="Keep the labels of this share of each class's videos: 0.1 or 10%. Uses --seed."),
     ] = None,
     skip_missing: SkipMissing = False,
-    detector: Annotated[str, Option(metavar="actionformer|bmn")] = "actionformer",
+    detector: Annotated[str, Option(metavar="actionformer|bmn|windows")] = "actionformer",
     method: Annotated[str, Option(metavar="plr|paper|mean-teacher|supervised")] = "plr",
     preset: Annotated[str, Option(metavar="small|thumos14|activitynet")] = "small",
     seed: Annotated[int, Option(metavar="N")] = 0,
@@ -74,16 +64,18 @@ def train(
     field: Field = None,
     encoder: Encoder = None,
     size: Size = None,
+    sample_rate: SampleRate = None,
+    channels: Channels = None,
     runs: Annotated[Path | None, Option(metavar="DIR", help="Where checkpoints go. Default: MODEL/runs.")] = None,
 ) -> None:
     """Train a model and export it. The same command resumes a run that was stopped."""
-    from plr.cli.files import choices_for
+    from plr.cli.placing import Placing
     from plr.cli.report import print_report
-    from plr.cli.sources import frame_encoder, video_folder
+    from plr.cli.sources import frame_encoder, signal_recipe, video_folder
     from plr.core.files import write_file
-    from plr.core.timing import timing_of
     from plr.engine.bundle import check_destination
     from plr.engine.runtime import onnxruntime
+    from plr.extract.signals import SignalFolder, holds_signals
     from plr.extract.videos import holds_videos
     from plr.formats.files import read_annotations, read_ids
     from plr.formats.folder import FeatureFolder
@@ -99,10 +91,9 @@ def train(
     if labelled and label_rate is not None:
         raise InputError("--labelled and --label-rate both choose the labelled videos; give one of them")
     share = None if label_rate is None else parse_share(label_rate)
-    labels = read_annotations(annotations, choices := choices_for(fps, stride, field))
-    timing = timing_of(
-        rate, offset, stride, window, offset_frames, None if choices.counts_frames else fps, fit_duration
-    )
+    placing = Placing(rate, offset, stride, window, offset_frames, fps, fit_duration)
+    labels = read_annotations(annotations, choices := replace(placing.choices(field), sample_rate=sample_rate))
+    timing = placing.timing(choices)
     device = Settings.load().device
     # What the export will need is checked now, not after an hour of training.
     check_destination(out)
@@ -111,6 +102,9 @@ def train(
         folder: FeatureFolder = video_folder(features, None, *frame_encoder(encoder, size, rate))
     elif encoder or size:
         raise InputError(f"--encoder and --size are for videos, and {features} holds features; leave them out")
+    elif sample_rate is not None or channels or holds_signals(features):
+        recipe = replace(signal_recipe(sample_rate, rate, channels, field), keeps_samples=bool(options.classifiers))
+        folder = SignalFolder(features, recipe, transposed=transposed)
     else:
         folder = FeatureFolder(features, transposed=transposed)
     selection = Selection(labels, folder, subset)
@@ -118,6 +112,8 @@ def train(
         kept = selection.labelled(read_ids(labelled) if labelled else None, skip_missing=skip_missing)
     else:
         kept = selection.drawn(share, options.seed, skip_missing=skip_missing)
+    if isinstance(folder, SignalFolder):
+        folder.suit(kept)
     others = selection.unlabelled(kept, timing) if options.unlabelled_share else None
     dataset = load_dataset(
         kept,

@@ -32,7 +32,8 @@ def check_layout(shape: tuple[int, ...], dtype: np.dtype[Any], width: int | None
             else "use the feature extractor that the model was trained with"
         )
         raise InputError(f"the features have width {shape[1]} but the model takes width {width}; {fix}")
-    if shape[0] > MAX_ROWS:
+    # Without a width it may be a signal, whose samples are many more.
+    if width is not None and shape[0] > MAX_ROWS:
         raise InputError(f"the features have {shape[0]:,} rows; the limit is {MAX_ROWS:,}, so split them")
 
 

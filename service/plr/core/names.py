@@ -8,6 +8,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from plr.core.errors import InputError, some
 
+BACKGROUND = "background"
+
 VIDEO_ENDINGS = (
     "mp4",
     "m4v",
@@ -27,7 +29,7 @@ VIDEO_ENDINGS = (
 )
 # ActivityNet puts "v_" on some files' ids, and annotation tools keep the media file's extension.
 # Some of its ids begin with "v_" themselves, and so have it twice.
-_ENDING = re.compile(rf"\.({'|'.join(VIDEO_ENDINGS)}|wav|mp3|flac|csv|npy)$", re.IGNORECASE)
+_ENDING = re.compile(rf"\.({'|'.join(VIDEO_ENDINGS)}|wav|mp3|flac|csv|tsv|npy)$", re.IGNORECASE)
 
 
 def clean(name: str) -> str:

@@ -51,11 +51,11 @@ def soft_nms(
         tried = min(max(tried, _FEWEST_TRIED), len(live))
         best = np.flatnonzero(live >= np.partition(live, -tried)[-tried])
         best = np.sort(best[np.argsort(-live[best], kind="stable")[:tried]])
-        one, other, overlap = _overlaps(apart[best], apart[best])
+        one, other, overlap = overlapping(apart[best], apart[best])
         ahead = (live[best[one]] > live[best[other]]) | ((live[best[one]] == live[best[other]]) & (one < other))
         chosen = np.delete(best, other[ahead & (overlap > (0 if sigma < np.inf else drop_above))])
         picks, decayed = np.concatenate([picks, left[chosen]]), np.concatenate([decayed, live[chosen]])
-        _, near, overlap = _overlaps(apart[chosen], apart)
+        _, near, overlap = overlapping(apart[chosen], apart)
         np.multiply.at(live, near, np.exp(overlap**2 / -sigma) * (overlap <= drop_above))
         live[chosen], tried = -1.0, 5 * len(chosen)
         if len(picks) >= limit:
@@ -64,7 +64,7 @@ def soft_nms(
     return picks[order], decayed[order]
 
 
-def _overlaps(spans: FloatArray, ordered: FloatArray) -> tuple[IntArray, IntArray, FloatArray]:
+def overlapping(spans: FloatArray, ordered: FloatArray) -> tuple[IntArray, IntArray, FloatArray]:
     """Index pairs that include all that overlap, and their tIoU. `ordered` is sorted by start."""
     firsts = np.maximum.accumulate(ordered[:, 1]).searchsorted(spans[:, 0])
     counts = np.maximum(ordered[:, 0].searchsorted(spans[:, 1]) - firsts, 0)

@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
 from plr.core.arrays import FloatArray
 from plr.core.grid import TimeGrid
-from plr.schemas import Extraction, Report
+from plr.record_schemas import Policy
+from plr.schemas import Extraction, Report, Sensing
 from plr.settings import Precision
 
 FORMAT_VERSION = 1
@@ -51,6 +52,18 @@ class Decoding(_Stored):
     windowing: Windowing | None = None
 
 
+class Classifiers(_Stored):
+    """Window classifiers in place of a detector. Every `hop` seconds, each reads a window of its scale."""
+
+    scales: tuple[PositiveFloat, ...] = Field(min_length=1)
+    hop: PositiveFloat
+
+    def samples(self, sensing: Sensing) -> tuple[list[int], int]:
+        """-> the length of each window, and the hop"""
+        *lengths, hop = (max(round(seconds * sensing.sample_rate), 1) for seconds in (*self.scales, self.hop))
+        return lengths, hop
+
+
 class Synthesis(_Stored):
     """The random draws that the refiner graph takes."""
 
@@ -90,12 +103,15 @@ class ModelSpec(_Stored):
     grid: TimeGrid
     # With it, the bundle has a `frames` graph.
     extraction: Extraction | None = None
+    sensing: Sensing | None = None
+    classifiers: Classifiers | None = None
     resize_rows: PositiveInt | None
     # How many rows to either side a row of the latent depends on. None: on its place in the whole video.
     encoder_reach: PositiveInt | None = None
     decoding: Decoding
     synthesis: Synthesis
     calibration: Calibration
+    policy: Policy = Policy(decoder="detections")
     report: Report | None = None
     training_ids: tuple[str, ...]
     unlabelled_ids: tuple[str, ...] = ()

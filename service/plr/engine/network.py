@@ -59,4 +59,7 @@ class Network(Protocol):
 
     def propose(self, latent: FloatArray) -> Proposed: ...
 
+    def classify(self, windows: FloatArray) -> FloatArray:
+        """For window classifiers, in place of `propose`: [N, samples, channels] -> chances [N, scales, 1 + C]"""
+
     def refine(self, latent: FloatArray, query: Query) -> Refined: ...

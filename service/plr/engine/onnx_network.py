@@ -46,7 +46,8 @@ class OnnxNetwork:
         # Opened on first use, so that refining never pays for the detector's.
         opened = cached({}, condition=threading.Condition())
         self._session = opened(lambda part: open_session(graphs[part], any_length, videos=1))
-        self._buckets = Buckets(graphs, bundle.manifest, compute) if compute.cuda_graphs else None
+        fixed = compute.cuda_graphs and not bundle.manifest.classifiers
+        self._buckets = Buckets(graphs, bundle.manifest, compute) if fixed else None
         self._release = onnxruntime().RunOptions()
         arenas = "cpu:0;gpu:0" if self.device == "cuda" else "cpu:0"
         self._release.add_run_config_entry("memory.enable_memory_arena_shrinkage", arenas)
@@ -56,6 +57,9 @@ class OnnxNetwork:
 
     def propose(self, latent: FloatArray) -> Proposed:
         return Proposed(*self._run("detector", latent))
+
+    def classify(self, windows: FloatArray) -> FloatArray:
+        return self._session("detector").run(None, {"windows": windows})[0]
 
     def refine(self, latent: FloatArray, query: Query) -> Refined:
         return Refined(*self._run("refiner", latent, query))

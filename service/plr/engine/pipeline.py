@@ -29,7 +29,12 @@ from plr.engine.decode import decode, propose
 from plr.engine.latent import Latent, joined
 from plr.engine.manifest import CHUNK_ROWS, ModelSpec
 from plr.engine.network import Network, Query, Refined, fixed_draws
+from plr.engine.posteriors import classify
+from plr.record_schemas import Policy
+from plr.records.layer import decode_runs
+from plr.records.types import Posteriors, Records
 from plr.schemas import DEFAULT_TOLERANCE, Candidate, DetectOptions, Interval, RefinedSegment, RefineOptions
+from plr.sensors.features import Trace
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class Encoded:
     grid: TimeGrid
     extent: tuple[float, float]
     made_by: "Pipeline"
+    trace: Trace | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.latent.nbytes + (self.trace.samples.nbytes if self.trace else 0)
 
 
 class Moved(NamedTuple):
@@ -59,21 +69,26 @@ class Moved(NamedTuple):
 
 class Pipeline:
     def __init__(self, network: Network, spec: ModelSpec) -> None:
-        self._network, self._spec = network, spec
+        self._network, self.spec = network, spec
         self._class_index = {name: index for index, name in enumerate(spec.classes)}
         self._draws = fixed_draws(spec.synthesis)
 
+    def under(self, spec: ModelSpec) -> "Pipeline":
+        return Pipeline(self._network, spec)
+
     def model_rows(self, rows: int, grid: TimeGrid) -> int:
-        return self._spec.resize_rows or rows_at(self._spec.grid.rate, rows, grid)
+        if self.spec.classifiers and abs(grid.rate / self.spec.grid.rate - 1) > 1e-6:
+            raise InputError(f"this model's features have {self.spec.grid.rate:g} rows a second; give it the signal")
+        return self.spec.resize_rows or rows_at(self.spec.grid.rate, rows, grid)
 
     def open(self, features: ArrayLike, grid: TimeGrid) -> Encoded:
         """Rows are encoded when they are first needed. Those of a long video are also checked only then."""
         array = as_array(features)
-        check_layout(array.shape, array.dtype, self._spec.width)
+        check_layout(array.shape, array.dtype, self.spec.width)
         rows, checked = self.model_rows(len(array), grid), len(array) <= CHUNK_ROWS
         if checked:
             array = as_features(array)
-        elif self._spec.resize_rows:
+        elif self.spec.resize_rows or self.spec.sensing:
             check_values(array)
 
         def read(part: slice) -> FloatArray:
@@ -85,9 +100,10 @@ class Pipeline:
         def encode(parts: list[slice]) -> FloatArray:
             return self._network.encode(joined([read(part) for part in parts]))
 
-        latent = Latent(rows, self._latent_width, self._spec.encoder_reach, encode)
+        latent = Latent(rows, self._latent_width, self.spec.encoder_reach, encode)
         model_grid = grid if rows == len(array) else resized_grid(grid, len(array), rows)
-        return Encoded(latent, model_grid, grid.extent(len(array)), self)
+        trace = Trace.of(array, grid, self.spec.sensing) if self.spec.sensing else None
+        return Encoded(latent, model_grid, grid.extent(len(array)), self, trace)
 
     def encode(self, features: ArrayLike, grid: TimeGrid) -> Encoded:
         video = self.open(features, grid)
@@ -96,11 +112,11 @@ class Pipeline:
 
     @cached_property
     def _latent_width(self) -> int:
-        return self._network.encode(np.zeros((1, self._spec.width), np.float32)).shape[1]
+        return self._network.encode(np.zeros((1, self.spec.width), np.float32)).shape[1]
 
     def refine(self, video: Encoded, options: RefineOptions) -> list[RefinedSegment]:
         """One segment for each candidate, in order."""
-        candidates, calibration = options.candidates, self._spec.calibration
+        candidates, calibration = options.candidates, self.spec.calibration
         labels = np.array([self._check(c, n, video) for n, c in enumerate(candidates, 1)], np.int64)
         given = np.array([(c.start, c.end) for c in candidates]).reshape(-1, 2)
         moved = self.move(video, given, labels, options.tolerance, calibration.trust)
@@ -119,35 +135,47 @@ class Pipeline:
 
     def detect(self, video: Encoded, options: DetectOptions) -> list[RefinedSegment]:
         """Segments found from scratch and refined, the most confident first."""
-        calibration = self._spec.calibration
+        calibration = self.spec.calibration
         found = self.find(video, calibration.trust)
         confidence = calibration.detected(found.support)
         floor = calibration.min_confidence if options.min_confidence is None else options.min_confidence
         kept = np.flatnonzero(confidence >= floor)
         return self._segments([None] * len(kept), found.take(kept), confidence[kept], options.progress)
 
-    def detections(self, video: Encoded) -> tuple[FloatArray, IntArray, FloatArray]:
-        """The detector's own segments -> spans in seconds, classes (-1 for none) and scores, the best first"""
-        decoding = self._spec.decoding
+    def detections(self, video: Encoded) -> Records:
+        """The detector's own segments, with its scores. A class of -1 is none."""
+        if self.spec.classifiers:
+            return self.runs(video, self.classify(video), self.spec.policy)
+        decoding = self.spec.decoding
         proposed = propose(self._network, video.latent.whole(), decoding)
         rows, labels, scores = decode(*proposed, len(video.latent), decoding)
-        spans = video.grid.to_seconds(rows).clip(*video.extent)
-        in_video = spans[:, 1] > spans[:, 0]
-        return spans[in_video], labels[in_video], scores[in_video]
+        return Records(video.grid.to_seconds(rows), labels, scores).within(video.extent)
+
+    def classify(self, video: Encoded) -> list[Posteriors]:
+        if not (video.trace and self.spec.sensing and self.spec.classifiers):
+            raise InputError("this model has no window classifiers; train one with --detector windows")
+        return classify(self._network, video.trace, self.spec.sensing, self.spec.classifiers)
+
+    def runs(self, video: Encoded, scales: Sequence[Posteriors], policy: Policy) -> Records:
+        """What window classifiers have in place of detections."""
+        return decode_runs(scales, self.spec.classes, policy).within(video.extent)
 
     def find(self, video: Encoded, trust: float) -> Moved:
-        """The detector's segments, refined, the most confident first. The logit of its score joins their support."""
-        spans, labels, scores = self.detections(video)
+        return self.rescore(video, self.detections(video), trust)
+
+    def rescore(self, video: Encoded, detections: Records, trust: float) -> Moved:
+        """Refined, the most confident first. The logit of the detector's score joins their support."""
+        spans, labels, scores = detections
         moved = self.move(video, spans, labels, DEFAULT_TOLERANCE, trust)
         scores = scores.clip(1e-6, 1 - 1e-6)
         moved = moved._replace(support=np.column_stack([moved.support, np.log(scores / (1 - scores))]))
         # Refining pulls near copies onto the same edges, and no confidence would be true of both.
-        return moved.take(distinct(moved.spans, self._spec.calibration.detected(moved.support), moved.labels))
+        return moved.take(distinct(moved.spans, self.spec.calibration.detected(moved.support), moved.labels))
 
     def move(self, video: Encoded, given: FloatArray, labels: IntArray, tolerance: float, trust: float) -> Moved:
         """Refine each span by itself. A label of -1 is predicted."""
         if len(given) == 0:
-            support = np.empty((0, len(self._spec.calibration.refined.weights)))
+            support = np.empty((0, len(self.spec.calibration.refined.weights)))
             return Moved(given, given, given, labels, labels, support, np.empty(0))
         shared = np.array([tolerance], np.float32), np.array([trust], np.float32), *self._draws
 
@@ -171,16 +199,16 @@ class Pipeline:
             if candidate.label is None:
                 return -1
             if candidate.label not in self._class_index:
-                likely = get_close_matches(candidate.label[:80], self._spec.classes, n=3, cutoff=0.5)
-                choices = some(dict.fromkeys([*likely, *self._spec.classes]), limit=10)
+                likely = get_close_matches(candidate.label[:80], self.spec.classes, n=3, cutoff=0.5)
+                choices = some(dict.fromkeys([*likely, *self.spec.classes]), limit=10)
                 raise InputError(f"unknown label {some([candidate.label])}; leave it out or use one of {choices}")
             return self._class_index[candidate.label]
 
     def _segments(
         self, ids: Sequence[int | str | None], moved: Moved, confidence: FloatArray, progress: float
     ) -> list[RefinedSegment]:
-        classes = self._spec.classes
-        std = moved.std * self._spec.calibration.std_scale
+        classes = self.spec.classes
+        std = moved.std * self.spec.calibration.std_scale
         weights = awl_weight(moved.mie.astype(np.float64), progress)
         columns = (moved.given, moved.spans, std, moved.labels, moved.predicted, confidence, moved.mie, weights)
         return [

@@ -1,21 +1,27 @@
 """The public way to run a model. HTTP and the command line go through it too."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from plr.core.annotations import TrainedOn
+from plr.core.arrays import as_array
 from plr.core.errors import InputError
 from plr.core.grid import TimeGrid
 from plr.core.names import VideoIds
 from plr.engine.bundle import Bundle
+from plr.engine.evidence import callers_evidence, own_evidence
 from plr.engine.onnx_network import OnnxNetwork
 from plr.engine.pipeline import Encoded, Pipeline
+from plr.record_schemas import Preset, RecordOptions, Timeline
+from plr.records.requests import dropouts_of, policy_of, timeline
 from plr.schemas import DEFAULT_TOLERANCE, DetectOptions, GridFields, ModelInfo, RefineOptions, Reply, parse
+from plr.sensors.features import array_features, features_of
+from plr.sensors.signal import Signal
 from plr.settings import Compute, Device, Settings
 
 
@@ -41,6 +47,7 @@ class Refiner:
             device=network.device,
             precision=network.precision,
             extraction=manifest.extraction,
+            sensing=manifest.sensing,
             report=manifest.report,
         )
 
@@ -70,13 +77,27 @@ class Refiner:
         self._pipeline.model_rows(1, grid)
         return grid
 
-    def encode(self, features: ArrayLike, *, rate: float | None = None, offset: float | None = None) -> Encoded:
+    def encode(
+        self, features: ArrayLike | Signal, *, rate: float | None = None, offset: float | None = None
+    ) -> Encoded:
         """Do the costly part once. The result replaces `features` in `refine` and `detect`."""
-        return self._pipeline.encode(features, self.grid(rate, offset))
+        return self._pipeline.encode(*self.features_of(features, rate, offset))
 
-    def open(self, features: ArrayLike, *, rate: float | None = None, offset: float | None = None) -> Encoded:
+    def open(self, features: ArrayLike | Signal, *, rate: float | None = None, offset: float | None = None) -> Encoded:
         """As `encode`, but each row is encoded when a call first needs it, so `features` must not change meanwhile."""
-        return self._pipeline.open(features, self.grid(rate, offset))
+        return self._pipeline.open(*self.features_of(features, rate, offset))
+
+    def features_of(self, given: ArrayLike | Signal, rate: float | None, offset: float | None) -> tuple[Any, TimeGrid]:
+        """A sensor model also takes its signal, [samples, channels], which `rate` and `offset` then describe."""
+        if (sensing := self.info.sensing) and isinstance(given, Signal):
+            if rate is not None or offset is not None:
+                raise InputError("a signal's table has its own times; leave out rate and offset")
+            return features_of(given, sensing), sensing.grid
+        array = as_array(cast(ArrayLike, given))
+        if not sensing or array.shape[1:] == (self.info.width,):
+            return array, self.grid(rate, offset)
+        fields = parse(GridFields, {"rate": rate, "offset": offset})
+        return array_features(array, sensing, fields.rate, fields.offset)
 
     def refine(
         self,
@@ -92,8 +113,8 @@ class Refiner:
         """Tighten rough intervals: `Candidate`s, dicts of their fields, or (start, end, label) tuples."""
         fields = {"candidates": candidates, "tolerance": tolerance, "max_shift": max_shift, "progress": progress}
         options = parse(RefineOptions, fields)
-        segments = self._pipeline.refine(self._encoded(features, rate, offset), options)
-        return Reply(model=self.info.model, segments=segments)
+        segments = self._pipeline.refine(video := self._encoded(features, rate, offset), options)
+        return Reply(model=self.info.model, segments=segments, dropouts=dropouts_of(video.trace))
 
     def detect(
         self,
@@ -106,8 +127,32 @@ class Refiner:
     ) -> Reply:
         """Label a video from scratch. The most confident segment comes first."""
         options = parse(DetectOptions, {"min_confidence": min_confidence, "progress": progress})
-        segments = self._pipeline.detect(self._encoded(features, rate, offset), options)
-        return Reply(model=self.info.model, segments=segments)
+        segments = self._pipeline.detect(video := self._encoded(features, rate, offset), options)
+        return Reply(model=self.info.model, segments=segments, dropouts=dropouts_of(video.trace))
+
+    def records(
+        self,
+        features: ArrayLike | Encoded | None = None,
+        *,
+        rate: float | None = None,
+        offset: float | None = None,
+        preset: Preset = "fitted",
+        policy: Mapping[str, Any] | None = None,
+        min_confidence: float | None = None,
+        posteriors: Sequence[Any] | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> Timeline:
+        """One timeline without overlaps, from the model or from `posteriors`: `Scale`s, or dicts of their fields."""
+        fields = {"preset": preset, "policy": policy or {}, "min_confidence": min_confidence}
+        options = parse(RecordOptions, fields | {"posteriors": posteriors, "classes": classes})
+        video = None if features is None else self._encoded(features, rate, offset)
+        if options.posteriors:
+            evidence, fitted = callers_evidence(options.posteriors, options.classes, self._manifest, video)
+        elif video:
+            evidence, fitted = own_evidence(video), self._manifest.policy
+        else:
+            raise InputError("give features, posteriors or both")
+        return timeline(evidence, policy_of(options, fitted), self.info.model)
 
     def _encoded(self, features: ArrayLike | Encoded, rate: float | None, offset: float | None) -> Encoded:
         if not isinstance(features, Encoded):

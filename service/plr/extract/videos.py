@@ -12,19 +12,17 @@ from typing import IO
 from plr.core.errors import InputError, NotFoundError, about, some
 from plr.core.files import write_file
 from plr.core.names import VIDEO_ENDINGS
+from plr.core.progress import Progress
 from plr.extract.extractor import Extractor
 from plr.extract.frames import duration
 from plr.formats.features import to_npy
-from plr.formats.folder import ARRAYS, DESCRIPTION, FRAME_ENCODER, FeatureFolder, files_in, read_extraction
+from plr.formats.folder import ARRAYS, DESCRIPTION, FRAME_ENCODER, FeatureFolder, files_in, read_description
 from plr.schemas import Extraction, as_json
 from plr.settings import Compute
 
 log = logging.getLogger(__name__)
 
 VIDEOS = tuple(f".{ending}" for ending in VIDEO_ENDINGS)
-
-# Takes a title, how much is done and in all, and a note.
-Progress = Callable[[str, int, int, str], None]
 
 
 def holds_videos(folder: Path) -> bool:
@@ -73,12 +71,16 @@ class VideoFolder(VideoFiles):
     ) -> None:
         super().__init__(videos)
         self._out, self._compute, self._bar = out, compute, bar
-        self.extracted = self._done = self._total = 0
+        self._done = self._total = 0
 
     def prepare(self, extraction: Extraction, graph: bytes) -> None:
         """Comes before any use. A folder that holds other features is refused."""
         out, self.extraction, self._graph = self._out, extraction, graph
-        if (present := read_extraction(out)) != extraction and out.is_dir() and files_in(out, ARRAYS):
+        if (
+            (present := read_description(Extraction, out / DESCRIPTION)) != extraction
+            and out.is_dir()
+            and files_in(out, ARRAYS)
+        ):
             raise InputError(f"{out} holds features from {present or 'elsewhere'}; give --out another folder")
         if present != extraction or not self.frame_encoder.is_file():
             write_file(self.frame_encoder, graph)

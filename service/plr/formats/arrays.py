@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from plr.core.errors import InputError, some
 from plr.formats.files import read_text
 from plr.formats.rows import rows_of
+from plr.formats.values import is_number
 
 ARCHIVES, TABLES = (".npz", ".h5", ".hdf5"), (".csv", ".tsv")
 _USUAL_KEYS = ("features", "feats", "feature", "feat", "data")
@@ -48,10 +49,11 @@ def names_in(path: Path) -> list[str]:
 def _only_array(node: Any) -> NDArray[Any]:
     if not isinstance(node, Mapping):
         return np.asarray(node)
-    tables = [key for key in node if isinstance(item := node[key], Mapping) or len(getattr(item, "shape", ())) == 2]
+    items = dict(node.items())
+    tables = [key for key, item in items.items() if isinstance(item, Mapping) or len(getattr(item, "shape", ())) == 2]
     if len(chosen := [key for key in tables if key in _USUAL_KEYS] or tables) != 1:
         raise InputError(f'it holds {some(node) or "nothing"}; keep one 2-dimensional array, or name it "features"')
-    return _only_array(node[chosen[0]])
+    return _only_array(items[chosen[0]])
 
 
 def read_archived(path: Path, name: str | None = None) -> NDArray[Any]:
@@ -71,7 +73,7 @@ def read_table(path: Path) -> NDArray[Any]:
         raise InputError("it is empty; write a row of numbers for each row of features")
     header, first = rows[0][1], 0
     counts_columns = [cell for cell in header if cell] == [str(n) for n in range(len(header) - (not header[0]))]
-    if (counts_columns and len(header) > 1) or not any(map(_is_number, header)):
+    if (counts_columns and len(header) > 1) or not any(map(is_number, header)):
         rows, first = rows[1:], int(not header[0])
         if others := [cell for cell in header if _NOT_FEATURES.fullmatch(cell)]:
             raise InputError(f"the column {some(others)} is not a feature; remove it, and give the rate with --rate")
@@ -84,7 +86,3 @@ def read_table(path: Path) -> NDArray[Any]:
         except ValueError as error:
             raise InputError(f"line {line}: {error}; give the same count of plain numbers on every line") from None
     return values
-
-
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf)", cell, re.IGNORECASE))

@@ -14,6 +14,8 @@ class Choices:
     media: str = "{}"
     # The field of a Label Studio task's data that holds its own frame rate.
     fps_field: str | None = None
+    # Settles the unit of a signal's times, where they could be in several.
+    sample_rate: float | None = None
     # Whether a table or ActivityNet JSON goes back in the layout that it came in.
     as_given: bool = False
     advice: str = "give --fps"

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -14,7 +15,8 @@ from plr.core.names import without_ending
 from plr.formats import activitynet, boris, elan, frames, label_studio, table, thumos, via
 from plr.formats.choices import Choices
 from plr.formats.regions import Kind
-from plr.formats.rows import records_under
+from plr.formats.rows import NOT_UTF8, records_under
+from plr.formats.signals import SignalTable, layout_of
 
 log = logging.getLogger(__name__)
 
@@ -40,19 +42,21 @@ _WRITERS: dict[str, Callable[[Annotations, Choices], str]] = {
 }
 # These have a file for each video, or for each class.
 _FOLDERS = {"elan": ".eaf", "frames": ".txt", "thumos": ".txt"}
-READ, WRITTEN = (*_READERS, *_FOLDERS), (*_WRITERS, "elan", "frames")
+SIGNAL_ENDINGS = (".csv", ".tsv", ".txt")
+READ, WRITTEN = (*_READERS, *_FOLDERS, "signal"), (*_WRITERS, "elan", "frames")
 _BY_ENDING = {".json": "activitynet", ".csv": "csv", ".tsv": "tsv", ".eaf": "elan", ".txt": "frames"}
 _HEAD = 100_000
 _NOT_LABELS = re.compile(r"(detclasslist|mapping|readme|licen[cs]e)\.txt|\..*", re.IGNORECASE)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most: int = -1) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            return file.read(most)
     except FileNotFoundError:
         raise NotFoundError("there is no such file; check the path") from None
     except UnicodeDecodeError:
-        raise InputError('this is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")') from None
+        raise InputError(NOT_UTF8) from None
 
 
 def _members(path: Path, ending: str) -> list[Path]:
@@ -61,18 +65,35 @@ def _members(path: Path, ending: str) -> list[Path]:
     return [p for p in sorted(path.iterdir()) if p.suffix.lower() == ending and not _NOT_LABELS.fullmatch(p.name)]
 
 
+def signal_tables(path: Path) -> list[Path]:
+    """The sensors' tables in a folder, or the file itself if it is one. Other tables may lie beside them."""
+    if not path.is_dir():
+        listed = [path] if path.suffix.lower() in SIGNAL_ENDINGS and path.is_file() else []
+    else:
+        listed = [member for ending in SIGNAL_ENDINGS for member in _members(path, ending) if member.is_file()]
+    return sorted(filter(_is_signal, listed))
+
+
+def _is_signal(path: Path) -> bool:
+    with suppress(InputError), path.open("rb") as file:
+        return bool((layout := layout_of(file)) and (layout.channels(None) or not layout.sample))
+    return False
+
+
 def format_of(path: Path) -> str:
     """By the name's ending, and then by what the file begins with."""
     with about(path):
         if path.is_dir():
-            if not (members := _members(path, ".eaf") or _members(path, ".txt")):
-                raise InputError("the folder has no .eaf or .txt files; give the annotation file itself")
+            if not (members := _members(path, ".eaf") or signal_tables(path) or _members(path, ".txt")):
+                raise InputError("the folder has no .eaf or .txt files, nor signals; give the annotation file itself")
             path = max(members, key=lambda member: member.stat().st_size)
         if (ending := path.suffix.lower()) not in _BY_ENDING:
             raise InputError(f"the format goes by the name's ending; use one of {some(_BY_ENDING)}")
         if ending == ".eaf":
             return "elan"
-        content = read_text(path).lstrip()
+        # A signal may be too long to read whole.
+        signal = bool(signal_tables(path))
+        content = read_text(path, _HEAD if signal else -1).lstrip()
         if ending == ".json":
             if content.startswith("["):
                 return "label-studio" if re.search(r'"data"\s*:\s*{', content) else "label-studio-min"
@@ -82,6 +103,8 @@ def format_of(path: Path) -> str:
         for format, tool in (("via", via), ("boris", boris), ("label-studio-csv", label_studio)):
             if records_under(content[:_HEAD], tool.is_header):
                 return format
+        if signal:
+            return "signal"
         if ending != ".txt":
             return _BY_ENDING[ending]
         lines = content.rstrip().split("\n")
@@ -100,7 +123,11 @@ def read_annotations(
     format, choices = format or format_of(path), choices or Choices()
     if format not in READ:
         raise InputError(f"there is no format {format!r} to read; give --from one of {some(READ, 20)}")
-    if format in _FOLDERS:
+    if format == "signal":
+        annotations = _read_files(signal_tables(path) if path.is_dir() else [path], format, choices)
+        if need_labels and all(video.segments is None for video in annotations.values()):
+            raise InputError(f"{path}: no signal has labels on its rows; name their column label, or give --field")
+    elif format in _FOLDERS:
         annotations = _read_files(_members(path, _FOLDERS[format]), format, choices)
     else:
         with about(path):
@@ -127,6 +154,9 @@ def _read_files(paths: list[Path], format: str, choices: Choices) -> Annotations
                 continue
             if format == "elan":
                 name, video = elan.read(path, choices.field)
+            elif format == "signal":
+                with path.open("rb") as file:
+                    name, video = path.stem, SignalTable.of(file, path).labels(choices.field, choices.sample_rate)
             else:
                 name, video = unquote(path.stem), frames.loads(read_text(path), choices.frame_rate(frames.FPS))
             if name in annotations:

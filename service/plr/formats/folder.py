@@ -15,13 +15,13 @@ from plr.core.grid import TimeGrid
 from plr.core.names import VideoIds
 from plr.formats.arrays import ARCHIVES, TABLES, names_in, read_archived, read_table
 from plr.formats.features import open_npy
-from plr.schemas import Extraction, parse
+from plr.schemas import Extraction, M, Sensing, parse
 
 log = logging.getLogger(__name__)
 
 ARRAYS = (".npy", *ARCHIVES)
 # `plr extract` leaves these beside its arrays.
-DESCRIPTION, FRAME_ENCODER = "extraction.json", "extraction.onnx"
+DESCRIPTION, FRAME_ENCODER, SENSING = "extraction.json", "extraction.onnx", "sensing.json"
 
 
 def files_in(folder: Path, endings: Iterable[str]) -> dict[str, Path]:
@@ -34,9 +34,9 @@ def files_in(folder: Path, endings: Iterable[str]) -> dict[str, Path]:
     return found
 
 
-def read_extraction(folder: Path) -> Extraction | None:
-    with about(path := folder / DESCRIPTION):
-        return parse(Extraction, path.read_bytes()) if path.is_file() else None
+def read_description(schema: type[M], path: Path) -> M | None:
+    with about(path):
+        return parse(schema, path.read_bytes()) if path.is_file() else None
 
 
 class FeatureFolder:
@@ -46,6 +46,8 @@ class FeatureFolder:
         self._folder, self._transposed = folder, transposed
         self._files = self._listing()
         self.ids = VideoIds(self._files)
+        # How many arrays had to be made from videos or signals.
+        self.extracted = 0
 
     def _listing(self) -> dict[str, Path]:
         folder = self._folder
@@ -69,14 +71,19 @@ class FeatureFolder:
     @cached_property
     def extraction(self) -> Extraction | None:
         """How `plr extract` made the arrays, if it did."""
-        return read_extraction(self._folder)
+        return read_description(Extraction, self._folder / DESCRIPTION)
+
+    @cached_property
+    def sensing(self) -> Sensing | None:
+        """The same for the features of signals."""
+        return read_description(Sensing, self._folder / SENSING)
 
     @property
     def frame_encoder(self) -> Path:
         return self._folder / FRAME_ENCODER
 
     def grid(self, default: TimeGrid) -> TimeGrid:
-        return self.extraction.grid if self.extraction else default
+        return made.grid if (made := self.extraction or self.sensing) else default
 
     def stems(self, videos: Iterable[str]) -> dict[str, str]:
         """Each video's id as this folder spells it."""
@@ -111,8 +118,7 @@ class FeatureFolder:
         source = self._files[stem]
         if (ending := source.suffix.lower()) == ".npy" and not self._transposed:
             return source
-        copy = Path(self._scratch.name) / f"{quote(stem, safe=' ')}.npy"
-        if not copy.exists():
+        if not (copy := self._copy_of(stem)).exists():
             if ending == ".npy":
                 array = open_npy(source)
             else:
@@ -122,6 +128,9 @@ class FeatureFolder:
                     check_layout(array.shape, array.dtype)
             np.save(copy, np.ascontiguousarray(array.T) if self._transposed else array)
         return copy
+
+    def _copy_of(self, stem: str) -> Path:
+        return Path(self._scratch.name) / f"{quote(stem, safe=' ')}.npy"
 
     @cached_property
     def _scratch(self) -> TemporaryDirectory[str]:

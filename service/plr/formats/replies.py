@@ -6,6 +6,7 @@ from typing import Any
 
 from plr.core.annotations import Segment, Video
 from plr.job_schemas import JobResult
+from plr.record_schemas import Record, Timeline
 from plr.schemas import RefinedSegment
 
 
@@ -21,6 +22,14 @@ def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segmen
             kept |= {f"original_{key}": value for key, value in replaced.items() if value is not None}
         extra = kept | extra
     return Segment(refined.start, refined.end, refined.label, refined.confidence, extra, source and source.origin)
+
+
+def timeline_video(timeline: Timeline) -> Video:
+    return Video(_record_segments(timeline.records), duration=timeline.duration)
+
+
+def _record_segments(records: Sequence[Record]) -> list[Segment]:
+    return [Segment(record.start, record.end, record.label, record.confidence) for record in records]
 
 
 def notes_for(video: Video, sources: Sequence[Segment]) -> dict[str, Any]:
@@ -55,5 +64,5 @@ def as_video(result: JobResult) -> Video:
         sources, notes = [None] * len(refined), {}
     subset = notes.get("subset") if isinstance(notes.get("subset"), str) else None
     link = link if isinstance(link := notes_of(result).get("link"), str) else None
-    segments = list(map(as_segment, refined, sources))
+    segments = _record_segments(result.records) if result.records else list(map(as_segment, refined, sources))
     return Video(segments, subset, result.duration, trained_on=result.trained_on, link=link)

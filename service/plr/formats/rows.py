@@ -12,6 +12,7 @@ from plr.core.errors import InputError
 # A spreadsheet runs such a cell as a formula unless an apostrophe comes first.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _MOST_ABOVE = 200
+NOT_UTF8 = 'this is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")'
 
 Row = tuple[int, list[str]]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from plr.core.annotations import Annotations, Segment, TrainedOn, Video
 from plr.core.errors import InputError, about, some
 from plr.formats.rows import FORMULA, Row, rows_of
-from plr.formats.values import TRAINED_ON_FIELD, number, seconds, text, trained_on
+from plr.formats.values import TRAINED_ON_FIELD, Decimals, number, seconds, text, trained_on
 
 # Header names, without case, spaces or punctuation. Where a file has several, the earliest here wins.
 _NAMES = {
@@ -35,9 +35,7 @@ _NAMES = {
 }
 _SECONDS_SUFFIXES = ("", "s", "sec", "secs", "seconds")
 _PLAIN_COLUMNS = ["video", "start", "end", "label"]
-_DECIMAL_COMMA = re.compile(r"[-+]?[\d:]*,\d+(?:[eE][-+]?\d+)?")
 _TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
 
 
 def _columns(header: list[str]) -> dict[str, int]:
@@ -74,30 +72,6 @@ def _find_table(content: str) -> tuple[list[str], list[Row], str]:
 
 
 @dataclass(frozen=True)
-class _Decimals:
-    """Settles, from the whole file, whether 1,250 or 1.250 is a decimal or holds a thousands separator."""
-
-    comma: bool
-    point: bool
-
-    @classmethod
-    def seen_in(cls, cells: list[str], delimiter: str) -> "_Decimals":
-        clear = [cell for cell in cells if not _THOUSANDS.fullmatch(cell)]
-        comma, point = any(_DECIMAL_COMMA.fullmatch(c) for c in clear), any("." in c for c in clear)
-        if delimiter == ";" and not point:
-            comma = comma or any("," in cell for cell in cells)
-        return cls(comma, point or not comma)
-
-    def with_point(self, cell: str) -> str:
-        if _THOUSANDS.fullmatch(cell) and (self.comma == self.point or ("," in cell) != self.comma):
-            raise InputError(
-                f"{cell!r} may be a decimal or hold a thousands separator; "
-                "write all numbers with one decimal mark and no separators"
-            )
-        return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
-
-
-@dataclass(frozen=True)
 class _Layout:
     delimiter: str
     decimal_comma: bool
@@ -115,7 +89,7 @@ def loads(content: str, label_column: str | None = None) -> Annotations:
     unique = [name if name and header.count(name) == 1 else f"{name} {i + 1}".strip() for i, name in enumerate(header)]
     others = {name: i for i, name in enumerate(unique) if i not in columns.values()}
     numeric = [columns[field] for field in ("start", "end", "score") if field in columns]
-    decimals = _Decimals.seen_in([cells[i] for _, cells in rows for i in numeric if i < len(cells)], delimiter)
+    decimals = Decimals.seen_in([cells[i] for _, cells in rows for i in numeric if i < len(cells)], delimiter)
 
     segments: dict[str, list[Segment]] = {}
     subsets: dict[str, str | None] = {}
@@ -153,7 +127,7 @@ def loads(content: str, label_column: str | None = None) -> Annotations:
     }
 
 
-def _segment(row: dict[str, str], decimals: _Decimals, extra: dict[str, str]) -> Segment:
+def _segment(row: dict[str, str], decimals: Decimals, extra: dict[str, str]) -> Segment:
     start, end = (seconds(decimals.with_point(row[field]), field) for field in ("start", "end"))
     score = number(decimals.with_point(row["score"]), "score") if row.get("score") else None
     return Segment(start, end, text(row.get("label"), "label"), score, extra)

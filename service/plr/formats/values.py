@@ -5,7 +5,7 @@ import logging
 import math
 import re
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from plr.core.annotations import TRAINED_ON, Annotations, TrainedOn
@@ -18,6 +18,36 @@ log = logging.getLogger(__name__)
 TRAINED_ON_FIELD = "model_trained_on"
 
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d(?:\.\d*)?)")
+_DECIMAL_COMMA = re.compile(r"[-+]?[\d:]*,\d+(?:[eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf)", cell, re.IGNORECASE))
+
+
+@dataclass(frozen=True)
+class Decimals:
+    """Settles, from the whole file, whether 1,250 or 1.250 is a decimal or holds a thousands separator."""
+
+    comma: bool
+    point: bool
+
+    @classmethod
+    def seen_in(cls, cells: list[str], delimiter: str) -> "Decimals":
+        clear = [cell for cell in cells if not _THOUSANDS.fullmatch(cell)]
+        comma, point = any(_DECIMAL_COMMA.fullmatch(c) for c in clear), any("." in c for c in clear)
+        if delimiter == ";" and not point:
+            comma = comma or any("," in cell for cell in cells)
+        return cls(comma, point or not comma)
+
+    def with_point(self, cell: str) -> str:
+        if _THOUSANDS.fullmatch(cell) and (self.comma == self.point or ("," in cell) != self.comma):
+            raise InputError(
+                f"{cell!r} may be a decimal or hold a thousands separator; "
+                "write all numbers with one decimal mark and no separators"
+            )
+        return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
 
 
 def number(value: object, name: str) -> float:

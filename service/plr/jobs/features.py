@@ -6,11 +6,12 @@ import threading
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
+from io import BytesIO
 from typing import IO
 
 from cachetools import LRUCache, cached
 
-from plr.core.arrays import check_values
+from plr.core.arrays import check_layout, check_values
 from plr.core.errors import NotFoundError, some
 from plr.core.grid import TimeGrid
 from plr.engine.manifest import CHUNK_ROWS
@@ -34,7 +35,7 @@ class FeatureStore:
 
     def __init__(self, blobs: Blobs, refiner: Refiner, cache_bytes: int) -> None:
         def size(video: Encoded) -> float:
-            return max(video.latent.nbytes, 0 if video.latent.complete else _OPEN_FILE_SHARE * cache_bytes)
+            return max(video.nbytes, 0 if video.latent.complete else _OPEN_FILE_SHARE * cache_bytes)
 
         self.refiner, self.videos = refiner, VideoStore(blobs)
         self._blobs, self._guard = blobs, threading.Condition()
@@ -46,9 +47,12 @@ class FeatureStore:
         return Extractor.of(self.refiner.bundle, self.refiner.compute)
 
     def put(self, file: IO[bytes], rate: float | None, offset: float | None) -> StoredFeatures:
-        grid = self.refiner.grid(rate, offset)
-        array = map_npy(file, self.refiner.info.width)
+        """Of a signal, its features are kept."""
+        array, grid = self.refiner.features_of(given := map_npy(file), rate, offset)
+        check_layout(array.shape, array.dtype, self.refiner.info.width)
         check_values(array)
+        if array.shape != given.shape:
+            file = BytesIO(to_npy(array))
         features_id = features_id_of(file, grid)
         stored = StoredFeatures(features_id=features_id, rows=len(array), width=array.shape[1], **asdict(grid))
         # The description is written last, and is what makes an id exist.

@@ -6,6 +6,7 @@ import threading
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from tempfile import TemporaryFile
+from typing import Any
 
 from prometheus_client import Counter, Histogram
 
@@ -18,6 +19,7 @@ from plr.jobs.ledger import ATTEMPTS, Job, Ledger
 from plr.jobs.models import kept_model
 from plr.labelstudio.client import LabelStudio
 from plr.labelstudio.predictions import pre_labels
+from plr.schemas import MoveOptions, StoredVideo
 from plr.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -123,26 +125,31 @@ class Runner:
 
     def _label(self, job: Job, item: JobItem) -> JobResult:
         store = self._own if job.model == self._own.refiner.bundle.manifest.checksum else self._other(job.model)
-        refiner, stored = store.refiner, None
-        if item.task and not (stored := store.videos.of_task(item.task)):
-            with TemporaryFile() as file:
-                self._studio.download(item.task, file)
-                stored = store.videos.put(file, item.task)
-        elif not item.task and refiner.info.extraction:
-            stored = store.videos.find(item.features_id)
-        video = store.opened(stored.features_id if stored else item.features_id, item.rate, item.offset)
-        if item.candidates is None:
-            reply = refiner.detect(video, min_confidence=item.min_confidence, progress=item.progress)
+        refiner, stored = store.refiner, self._stored_video(store, item)
+        features_id = stored.features_id if stored else item.features_id
+        video = None if features_id is None else store.opened(features_id, item.rate, item.offset)
+        found: dict[str, Any]
+        if item.records or video is None:
+            options: dict[str, Any] = {name: value for name, value in item.records or () if value is not None}
+            found = dict(refiner.records(video, **{"min_confidence": item.min_confidence} | options))
         else:
-            options = item.model_dump(include={"tolerance", "max_shift", "progress"})
-            reply = refiner.refine(video, item.candidates, **options)
-        if item.task and stored:
-            self._studio.push(item.task, pre_labels(item.task, reply.segments, reply.model, stored.seconds))
+            if item.candidates is None:
+                reply = refiner.detect(video, min_confidence=item.min_confidence, progress=item.progress)
+            else:
+                reply = refiner.refine(video, item.candidates, **item.model_dump(include=set(MoveOptions.model_fields)))
+            if item.task and stored:
+                self._studio.push(item.task, pre_labels(item.task, reply.segments, reply.model, stored.seconds))
+            found = dict(reply) | {"duration": video.extent[1], "dropouts": reply.dropouts or None}
+        video_id = stored.features_id if stored else None
         return JobResult(
-            id=item.id,
-            notes=item.notes,
-            duration=video.extent[1],
-            video=stored.features_id if stored else None,
-            trained_on=refiner.trained_on(str(item.id)),
-            **dict(reply),
+            id=item.id, notes=item.notes, video=video_id, trained_on=refiner.trained_on(str(item.id)), **found
         )
+
+    def _stored_video(self, store: FeatureStore, item: JobItem) -> StoredVideo | None:
+        if item.task is None:
+            return store.videos.find(item.features_id or "") if store.refiner.info.extraction else None
+        if stored := store.videos.of_task(item.task):
+            return stored
+        with TemporaryFile() as file:
+            self._studio.download(item.task, file)
+            return store.videos.put(file, item.task)

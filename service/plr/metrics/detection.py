@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from plr.core.annotations import Annotations, Segment, spans_of
 from plr.core.arrays import FloatArray
 from plr.core.errors import InputError
-from plr.core.segments import RIGHT_TIOU, tiou
+from plr.core.segments import overlapping, tiou
 
 # The toolkit drops true segments shorter than this, and copies that agree within it. In seconds.
 _RESOLUTION = 1e-3
-_F1_TIOU = float(np.nextafter(RIGHT_TIOU, 1))
 
 _ByVideo = dict[str, list[Segment]]
 
@@ -26,7 +25,6 @@ _ByVideo = dict[str, list[Segment]]
 class DetectionScores:
     thresholds: Sequence[float]
     ap: dict[str, FloatArray]  # for each class of the truth, at each threshold, from 0 to 1
-    micro_f1: float
 
     @property
     def map(self) -> FloatArray:
@@ -38,22 +36,18 @@ class DetectionScores:
 
 
 def score_detections(truth: Annotations, predictions: Annotations, thresholds: Sequence[float]) -> DetectionScores:
-    true, predicted = _by_class(truth), _by_class(predictions)
+    true, predicted = by_class(truth), by_class(predictions)
     ap = {}
-    matched = true_count = 0
     for label in sorted(true):
-        spans = {video: _distinct(spans_of(segments)) for video, segments in true[label].items()}
+        spans = {video: distinct_truth(spans_of(segments)) for video, segments in true[label].items()}
         if count := sum(map(len, spans.values())):
-            hits = _ranked_hits(spans, predicted.get(label, {}), [*thresholds, _F1_TIOU])
-            ap[label] = _average_precision(hits[:-1], count)
-            matched, true_count = matched + int(hits[-1].sum()), true_count + count
+            ap[label] = _average_precision(_ranked_hits(spans, predicted.get(label, {}), list(thresholds)), count)
     if not ap:
         raise InputError("the truth has no segments to score against; check the file and --subset")
-    predicted_count = sum(len(video.segments or ()) for video in predictions.values())
-    return DetectionScores(thresholds, ap, 2 * matched / (true_count + predicted_count))
+    return DetectionScores(thresholds, ap)
 
 
-def _by_class(annotations: Annotations) -> dict[str, _ByVideo]:
+def by_class(annotations: Annotations) -> dict[str, _ByVideo]:
     grouped: defaultdict[str, _ByVideo] = defaultdict(lambda: defaultdict(list))
     for name, video in annotations.items():
         for segment in video.segments or ():
@@ -61,10 +55,14 @@ def _by_class(annotations: Annotations) -> dict[str, _ByVideo]:
     return grouped
 
 
-def _distinct(spans: FloatArray) -> FloatArray:
+def distinct_truth(spans: FloatArray) -> FloatArray:
     spans = spans[spans[:, 1] - spans[:, 0] >= _RESOLUTION]
-    same = (np.abs(spans[:, None] - spans[None]) <= _RESOLUTION).all(axis=2)
-    return spans[~np.tril(same, -1).any(axis=1)]
+    order = np.argsort(spans[:, 0], kind="stable")
+    if not (np.diff(spans[order, 0]) <= _RESOLUTION).any():
+        return spans
+    one, other, _ = overlapping(spans, spans[order])
+    copies = (np.abs(spans[one] - spans[order[other]]) <= _RESOLUTION).all(axis=1) & (order[other] < one)
+    return np.delete(spans, one[copies], axis=0)
 
 
 def _ranked_hits(true: dict[str, FloatArray], predicted: _ByVideo, thresholds: list[float]) -> NDArray[np.bool_]:

@@ -18,8 +18,10 @@ def pair(
     ids = VideoIds(truth)
     found: defaultdict[str, list[Segment]] = defaultdict(list)
     marked: dict[str, set[str]] = {kind: set() for kind in TRAINED_ON}
+    durations = {}
     for name, video in predictions.items():
         true_name = ids.find(name) or name
+        durations[true_name] = video.duration
         found[true_name].extend(video.segments or ())
         if video.trained_on:
             marked[video.trained_on].add(true_name)
@@ -40,7 +42,8 @@ def pair(
     scored = without_ambiguous(scored, quiet=quiet)
     if known and not known.keys() & scored.keys():
         raise InputError(f"the truth has no labels for {some(known, 3)} in this subset; check --subset")
-    paired = {name: Video(listed) for name, listed in found.items() if name in scored or name not in truth}
+    counted = (name for name in found if name in scored or name not in truth)
+    paired = {name: Video(found[name], duration=durations[name]) for name in counted}
     for role, annotations in (("truth", scored), ("predictions", paired)):
         _check_order(role, annotations)
     for names, consequence in (

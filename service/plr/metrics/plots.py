@@ -19,8 +19,9 @@ from plr.metrics.refinement import calibration_error, reliability
 def save_timeline(path: Path, title: str, lanes: Mapping[str, Sequence[Segment]]) -> None:
     """The first lane's edges are drawn through the others, to compare with."""
     labels = sorted({segment.label or "" for lane in lanes.values() for segment in lane})
-    colours = {label: colormaps["tab10"](index % 10) for index, label in enumerate(labels)}
-    figure = Figure(figsize=(11, 1.2 + 0.5 * len(lanes)), layout="constrained")
+    palette = colormaps["tab10" if len(labels) <= 10 else "tab20"]
+    colours = {label: palette(index % palette.N) for index, label in enumerate(labels)}
+    figure = Figure(figsize=(11, max(1.2 + 0.5 * len(lanes), 0.3 + 0.22 * min(len(labels), 40))), layout="constrained")
     axes = figure.subplots()
     for height, lane in enumerate(lanes.values()):
         bars = [(segment.start, segment.end - segment.start) for segment in lane]
@@ -28,9 +29,10 @@ def save_timeline(path: Path, title: str, lanes: Mapping[str, Sequence[Segment]]
         axes.broken_barh(bars, (height - 0.35, 0.7), facecolors=fill, edgecolor="white", alpha=0.8)
     edges = [edge for segment in next(iter(lanes.values())) for edge in (segment.start, segment.end)]
     axes.vlines(edges, -0.5, len(lanes) - 0.5, colors="0.2", linewidth=0.6, linestyles="dotted")
-    axes.set_yticks(range(len(lanes)), list(lanes))
-    axes.set(title=title, xlabel="seconds", ylim=(len(lanes) - 0.5, -0.5))
-    figure.legend([Patch(color=colour) for colour in colours.values()], labels, loc="outside right center")
+    axes.set_yticks(range(len(lanes)), list(map(_plain, lanes)))
+    axes.set(title=_plain(title), xlabel="seconds", ylim=(len(lanes) - 0.5, -0.5))
+    patches = [Patch(color=colour, alpha=0.8) for colour in colours.values()]
+    figure.legend(patches, list(map(_plain, labels)), loc="outside right center")
     _save(figure, path)
 
 
@@ -73,6 +75,11 @@ def save_curves(path: Path, names: Sequence[str], stages: Mapping[str, FloatArra
     panels[0].legend()
     panels[-1].set_xlabel("step")
     _save(figure, path)
+
+
+def _plain(text: str) -> str:
+    """Between dollar signs, a user's text would be read as a formula."""
+    return text.replace("$", r"\$")
 
 
 def _save(figure: Figure, path: Path) -> None:

@@ -5,7 +5,7 @@ export class Review {
 
   constructor(source, result) {
     this.result = result;
-    this.segments = result.segments ?? [];
+    this.segments = result.segments ?? (result.records ?? []).map((record) => ({ ...record, original: record, start_std: 0, end_std: 0 }));
     this.name = String(result.notes?.name ?? result.id);
     this.order = [...this.segments.keys()].sort((a, b) => this.segments[a].confidence - this.segments[b].confidence);
     this.lowest = this.segments[this.order[0]]?.confidence ?? 1;

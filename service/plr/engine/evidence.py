@@ -1,0 +1,65 @@
+"""What a model has to say about a recording, as the record layer asks for it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from plr.core.arrays import FloatArray
+from plr.core.layout import keep_layout
+from plr.core.names import BACKGROUND
+from plr.engine.manifest import ModelSpec
+from plr.engine.pipeline import Encoded
+from plr.engine.posteriors import painted
+from plr.record_schemas import Policy, Scale
+from plr.records.layer import Evidence
+from plr.records.requests import check_length, given_evidence
+from plr.records.types import Posteriors, Records
+from plr.schemas import DEFAULT_TOLERANCE
+
+
+def own_evidence(video: Encoded) -> Evidence:
+    pipeline, spec = video.made_by, video.made_by.spec
+    windows = cache(partial(pipeline.classify, video))
+
+    def scored(candidates: Records) -> tuple[Records, FloatArray]:
+        moved = pipeline.rescore(video, candidates, spec.calibration.trust)
+        return Records(moved.spans, moved.labels, spec.calibration.detected(moved.support)), moved.std
+
+    found = cache(lambda: scored(pipeline.detections(video)))
+
+    def detections(policy: Policy) -> tuple[Records, FloatArray]:
+        return scored(pipeline.runs(video, windows(), policy)) if spec.classifiers else found()
+
+    def scales() -> list[Posteriors]:
+        return (
+            windows() if spec.classifiers else [painted(found()[0], len(spec.classes), len(video.latent), video.grid)]
+        )
+
+    return Evidence(spec.classes, video.extent, scales, video.trace, detections, partial(_refined, video, spec.classes))
+
+
+def callers_evidence(
+    scales: Sequence[Scale], columns: Sequence[str] | None, spec: ModelSpec, video: Encoded | None
+) -> tuple[Evidence, Policy]:
+    """With the policy for them: the model lends its habits and its refiner, if it knows the classes."""
+    evidence, policy = given_evidence(scales, columns or (BACKGROUND, *spec.classes)), Policy()
+    if known := set(evidence.classes) <= set(spec.classes):
+        policy = policy.changed(decoder="durations", habits=spec.policy.habits)
+    if video:
+        check_length("the posteriors and the features", (evidence.extent[1], video.extent[1]), scales)
+        refine = partial(_refined, video, evidence.classes) if known else None
+        evidence = replace(evidence, extent=video.extent, trace=video.trace, refine=refine)
+        policy = policy.changed(edges="refine" if known else "keep")
+    return evidence, policy
+
+
+def _refined(video: Encoded, classes: Sequence[str], records: Records) -> Records:
+    spec = video.made_by.spec
+    labels = np.array([spec.classes.index(name) for name in classes])[records.labels]
+    moved = video.made_by.move(video, records.spans, labels, DEFAULT_TOLERANCE, spec.calibration.trust)
+    spans = keep_layout(records.spans, moved.spans, moved.std)
+    # Edges that touch may have come to differ by rounding.
+    spans[1:, 0] = np.maximum(spans[1:, 0], spans[:-1, 1])
+    return records._replace(spans=spans)

@@ -1,0 +1,37 @@
+"""A model's class chances over time."""
+
+import numpy as np
+
+from plr.core.grid import TimeGrid
+from plr.engine.manifest import Classifiers
+from plr.engine.network import Network
+from plr.records.types import Posteriors, Records
+from plr.schemas import Sensing
+from plr.sensors.features import Trace, windows_at
+
+_SAMPLES_AT_ONCE = 2**15
+
+
+def classify(network: Network, trace: Trace, sensing: Sensing, classifiers: Classifiers) -> list[Posteriors]:
+    """All scales' windows have the same centres. A dropout is background."""
+    lengths, hop = classifiers.samples(sensing)
+    centres = np.arange(min(hop, len(trace.samples)) // 2, len(trace.samples), hop)
+    batch = max(_SAMPLES_AT_ONCE // max(lengths), 1)
+    parts = (centres[first : first + batch] for first in range(0, len(centres), batch))
+    chances = np.concatenate([network.classify(windows_at(trace.samples, part, max(lengths))) for part in parts])
+    begins = trace.grid.offset - 0.5 / trace.grid.rate
+    grid = TimeGrid(sensing.sample_rate / hop, begins + hop / 2 / sensing.sample_rate)
+    # Steps whose whole hop is missing.
+    for first, stop in np.ceil(grid.to_rows(trace.dropouts) + np.array([0.5, -0.5])).clip(0).astype(int):
+        chances[first:stop] = np.eye(chances.shape[2])[0]
+    return [Posteriors(chances[:, scale], grid) for scale in range(len(lengths))]
+
+
+def painted(found: Records, classes: int, rows: int, grid: TimeGrid) -> Posteriors:
+    """For a detector: at each row, each class has the confidence of its best detection there."""
+    values = np.zeros((rows, 1 + classes), np.float32)
+    ranges = np.ceil(grid.to_rows(found.spans)).clip(0).astype(int)
+    for index in np.argsort(found.confidence):
+        values[slice(*ranges[index]), 1 + found.labels[index]] = found.confidence[index]
+    values[:, 0] = np.maximum(1 - values.sum(axis=1), 0)
+    return Posteriors(values / values.sum(axis=1, keepdims=True), grid)

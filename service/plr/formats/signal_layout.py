@@ -1,0 +1,104 @@
+"""Which column of a sensor's table is what, from its first rows."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from plr.core.errors import InputError, some
+from plr.core.names import clean
+from plr.formats.rows import rows_of
+from plr.formats.values import Decimals, is_number
+
+HEAD_BYTES = 200_000
+_MOST_ABOVE, _SAMPLE_ROWS = 50, 500
+_TIME = {"t", "ts", "time", "times", "timestamp", "timestamps", "datetime", "seconds", "secs", "millis", "epoch"}
+_INTERVAL = {"start", "end", "stop", "begin", "onset", "offset"}
+_LABEL = {"label", "labels", "activity", "class", "action", "category", "annotation", "behavior", "behaviour", "gt"}
+_OTHER = {"id", "index", "idx", "unnamed", "user", "subject", "participant", "session", "trial", "date", "frame", "row"}
+_UNITS = {
+    1.0: {"s", "sec", "secs", "seconds"},
+    1e-3: {"ms", "msec", "millis", "milliseconds"},
+    1e-6: {"us", "usec", "μs", "micros", "microseconds"},
+    1e-9: {"ns", "nsec", "nanos", "nanoseconds"},
+    60.0: {"min", "minutes"},
+}
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", clean(name).casefold())
+
+
+def _time_column(header: list[str]) -> int | None:
+    if sum(map(bool, header)) < 2 or any(map(is_number, header)):
+        return None
+    return next((index for index, cell in enumerate(header) if len(cell) < 60 and _words(cell) & _TIME), None)
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    decimal: str
+    header_line: int
+    header: list[str]
+    sample: list[list[str]]
+    time: int
+
+    @classmethod
+    def find(cls, head: str) -> "Layout | None":
+        """None unless a header has a time column and another, and is not that of a table of intervals."""
+        for delimiter in ",;\t":
+            rows = list(islice(rows_of(head, delimiter), _MOST_ABOVE + _SAMPLE_ROWS))
+            # A title may mention time too, but has fewer cells.
+            headers = [place for place, (_, cells) in enumerate(rows[:_MOST_ABOVE]) if _time_column(cells) is not None]
+            if headers:
+                place = max(headers, key=lambda place: sum(map(bool, rows[place][1])))
+                (line, header), below = rows[place], [cells for _, cells in rows[place + 1 :]]
+                if sum(bool(_words(cell) & _INTERVAL) for cell in header) > 1:
+                    return None
+                decimals = Decimals.seen_in([c for cells in below for c in cells if is_number(c)], delimiter)
+                return cls(delimiter, "," if decimals.comma else ".", line, header, below, _time_column(header) or 0)
+        return None
+
+    @property
+    def unit(self) -> float | None:
+        """Of the times, in seconds, if their column's name says."""
+        return next((unit for unit, names in _UNITS.items() if names & _words(self.header[self.time])), None)
+
+    def label(self, field: str | None) -> int | None:
+        if field is not None:
+            return self.columns([field])[0]
+        found = [index for index, name in enumerate(self.header) if _words(name) & _LABEL]
+        # A name beside its number.
+        found = [index for index in found if not self._numeric(index)] or found
+        if len(found) > 1:
+            raise InputError(f"the labels could be in {some(self.header[index] for index in found)}; give --field")
+        return found[0] if found else None
+
+    def channels(self, field: str | None) -> list[str]:
+        """The columns of numbers, less times, labels and ids."""
+        return [
+            clean(name)
+            for index, name in enumerate(self.header)
+            if name
+            and not _words(name) & (_TIME | _LABEL | _OTHER)
+            and _key(name) != _key(field or "")
+            and self._numeric(index)
+        ]
+
+    def columns(self, names: Sequence[str]) -> list[int]:
+        """Letter case, spaces and punctuation do not count."""
+        keys = [_key(name) for name in self.header]
+        if twice := [name for name in names if keys.count(_key(name)) > 1]:
+            raise InputError(f"there are two columns {some(twice)}; rename or remove one")
+        if lacking := [name for name in names if _key(name) not in keys]:
+            raise InputError(f"it has no column {some(lacking)}, only {some(self.header, 12)}; add or rename it")
+        return [keys.index(_key(name)) for name in names]
+
+    def _numeric(self, index: int) -> bool:
+        cells = [row[index] for row in self.sample if index < len(row) and row[index]]
+        return 2 * sum(map(is_number, cells)) > len(cells)

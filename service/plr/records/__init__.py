@@ -1,0 +1,1 @@
+"""From class posteriors or detections to activity records."""
