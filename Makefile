@@ -4,7 +4,7 @@ RUNTIME ?= $(if $(wildcard .venv/lib/*/site-packages/onnxruntime_gpu-*),gpu,cpu)
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo test test-deploy test-tools lint
+.PHONY: install demo test test-docs test-deploy test-tools lint
 
 install: .venv/installed
 
@@ -12,10 +12,13 @@ demo: install
 	$(BIN)/plr demo
 
 # Test processes run side by side, and torch's idle threads would spin on each other's cores.
-test test-deploy test-tools: export OMP_NUM_THREADS := 1
+test test-docs test-deploy test-tools: export OMP_NUM_THREADS := 1
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+test-docs: install
+	$(BIN)/pytest -m docs
 
 # Builds the wheel and installs it as the images do, so it needs the package index.
 test-deploy: install

@@ -22,6 +22,7 @@ PARTS = {
     **dict.fromkeys(("detect", "refine", "scaling"), "speed_engine"),
     "train": "speed_training",
     **dict.fromkeys(("upload", "interfaces", "evaluate"), "speed_interfaces"),
+    "survey": "speed_survey",
 }
 
 

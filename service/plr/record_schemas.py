@@ -18,7 +18,7 @@ from pydantic import (
 
 from plr.core.arrays import MAX_ROWS, FloatArray, as_features
 from plr.core.grid import TimeGrid
-from plr.core.names import BACKGROUND, clean
+from plr.core.names import BACKGROUND, clean, is_background
 from plr.schemas import FeatureFields, Interval, Number, Share, Strict, parse
 
 MAX_CLASSES, MAX_SCALES = 1000, 8
@@ -71,7 +71,7 @@ class Policy(Strict):
     top_k: NonNegativeInt = 0
     min_confidence: Share = 0.0
 
-    def changed(self, **changes: Any) -> "Policy":
+    def changed(self, /, **changes: Any) -> "Policy":
         return parse(Policy, dict(self) | changes) if changes else self
 
 
@@ -112,7 +112,7 @@ class Scale(Strict):
 
 
 def _class_names(given: list[str]) -> list[str]:
-    names = [BACKGROUND if clean(name).casefold() == BACKGROUND else clean(name) for name in given]
+    names = [BACKGROUND if name.strip() and is_background(clean(name)) else clean(name) for name in given]
     if len(set(names)) < len(names) or not all(names) or not set(names) - {BACKGROUND}:
         raise ValueError("give each column its own name, and at least one besides the background")
     return names

@@ -156,6 +156,12 @@ def test_a_region_that_was_saved_does_not_move_with_a_new_one(site, footage):
     assert predict(site, {31: "/data/upload/1/gone.mp4"}, {"result": [new]})[0]["result"] == []
 
 
+def test_an_upload_that_label_studio_keeps_in_a_bucket_is_fetched(site):
+    predict(site, {39: "upload/1/clip.mp4"})
+
+    assert [result.error for result in newest_results(site)] == [None]
+
+
 def test_cloud_storage_is_reached_without_the_token_and_tasks_of_one_name_stay_apart(site, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("PLR_API_KEY", KEY)
     predict(site, {40: "s3://bucket/monday/cam.mp4", 41: "s3://bucket/tuesday/cam.mp4"})

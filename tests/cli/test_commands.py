@@ -106,7 +106,7 @@ def test_a_missing_extra_gives_its_install_command(tmp_path):
 
     result = subprocess.run([sys.executable, "-c", script, "export", "x", "--out", "y"], capture_output=True, text=True)
 
-    assert "pip install '.[train]'" in result.stderr.splitlines()[0]
+    assert "pip install 'plr-service[train]'" in result.stderr.splitlines()[0]
 
 
 def test_threshold_ranges_include_their_end():

@@ -1,6 +1,7 @@
 import io
 from base64 import b64encode
 
+import av
 import numpy as np
 import pytest
 
@@ -31,6 +32,20 @@ def test_a_cut_in_a_variable_frame_rate_video_lands_within_a_row(tmp_path, endin
     assert abs((rows < 100).sum() - (lead + 5.3) * rate) <= 0.51
     assert (np.diff(rows > 100) != 0).sum() == 1
     assert abs(len(rows) - (lead + 8) * rate) < 2
+
+
+@pytest.mark.parametrize("ending", ["avi", "wmv"])
+def test_b_frames_keep_their_order_where_the_container_has_no_times_of_showing(tmp_path, ending):
+    with av.open(str(path := tmp_path / f"ramp.{ending}"), "w") as container:
+        stream = container.add_stream("libx264", rate=30, options={"bf": "3", "b_strategy": "0", "crf": "1"})
+        stream.height = stream.width = 32
+        for number in range(30):
+            container.mux(
+                stream.encode(av.VideoFrame.from_ndarray(np.full((32, 32, 3), 8 * number, np.uint8), "rgb24"))
+            )
+        container.mux(stream.encode())
+
+    assert brightness(path, 10) / 8 == pytest.approx(np.arange(1, 30, 3), abs=0.4)
 
 
 @pytest.mark.parametrize("ending", ["mp4", "mkv"])

@@ -54,6 +54,9 @@ SAVED = {
     "seconds": timed("t", str),
     "milliseconds": timed("time", lambda s: str(round(1000 * s))),
     "nanoseconds since boot": timed("time (ns)", lambda s: str(round((8e4 + s) * 1e9))),
+    "milliseconds since boot, like a date": timed("timestamp", lambda s: str(round(1.5e9 + 1000 * s))),
+    "packets": timed("timestamp", lambda s: str(1_700_000_000_000 + round(20 * s) // 10 * 500 + round(20 * s) % 10)),
+    "whole seconds": timed("time_s", lambda s: str(int(s))),
     "clock times": timed("Time", lambda s: f"14:07:{s:06.3f}"),
     "dates": timed("datetime", lambda s: datetime.fromtimestamp(1.7e9 + s, UTC).isoformat()),
 }
@@ -80,6 +83,8 @@ def test_a_table_as_people_save_it_equals_the_plain_array(lines):
         ([HEADER, *ROWS[:5], "1,5,2,5,3,5,1700000000260,run", *ROWS[6:]], "line 7"),
         ([HEADER, *ROWS[:5], "1,2,3,0,run"], "hours, and the limit is 222"),
         ([HEADER, *ROWS, *motion.table(VALUES + 1, SEGMENTS)[1:]], "clock goes back"),
+        ([f"{HEADER},sensor", *(f"{row},{kind}" for row in ROWS for kind in ("acc", "gyro"))], "take turns"),
+        ([*SAVED["seconds"], "1,2,3,1e308,run"], "beyond 1e"),
         ([HEADER.replace("y", "w"), *ROWS], "no column 'y'"),
         ([HEADER, *ROWS[::3]], "6.67 samples a second"),
         ([HEADER, *("," + row.partition(",")[2] for row in ROWS)], "'x' has no values"),
@@ -94,6 +99,36 @@ def test_an_unusable_table_names_the_cause(lines, cause):
 def test_whole_numbers_of_an_unknown_unit_are_not_guessed():
     with pytest.raises(InputError, match="time_ms"):
         opened(SAVED["milliseconds"]).signal(["x"], None)
+
+
+@pytest.mark.parametrize(
+    ("header", "time", "channels"),
+    [
+        ("T,userAcceleration.x,B (T),time_s,user_id,target", "time_s", ["T", "userAcceleration.x", "B (T)"]),
+        ("epoch (ms),elapsed (s),x-axis (g),sample,activityID,y_true", "epoch (ms)", ["x-axis (g)"]),
+    ],
+)
+def test_which_columns_are_channels(header, time, channels):
+    layout = opened([header, "1,2,3,4,5,6"]).layout
+
+    assert (layout.header[layout.time], layout.channels(None)) == (time, channels)
+
+
+@pytest.mark.parametrize("header", ["video,Start Time (s),Duration (s),label", "video,time,duration,label"])
+def test_a_list_of_events_is_no_signal(tmp_path, header):
+    with pytest.raises(InputError, match="video, start and end"):
+        read_annotations(motion.write(tmp_path / "a.csv", [header, "v,1,3,walk", "v,10,2,run"]))
+
+
+def test_a_damaged_file_in_a_folder_is_named_and_look_alike_labels_too(tmp_path, caplog):
+    motion.write(tmp_path / "a.csv", [HEADER, *ROWS[:60], *(row.upper() for row in ROWS[60:])])
+    motion.write(tmp_path / "labels.csv", ["video,start,end,label", "a,1,2,run"])
+    assert list(read_annotations(tmp_path)) == ["a"]
+    assert "'JUMP', 'jump' are read as different" in caplog.text
+
+    motion.write(tmp_path / "b.csv", [HEADER.replace("timestamp", "zeit"), *ROWS])
+    with pytest.raises(InputError, match=r"b\.csv: no header names a time"):
+        read_annotations(tmp_path)
 
 
 def test_an_excerpt_keeps_its_own_clock():
@@ -112,11 +147,13 @@ def test_a_dropout_is_marked_and_ends_a_label_whether_rows_or_cells_are_missing(
     assert [(s.start, s.end) for s in opened(lost).labels(None, None).segments] == [(2, 3), (5, 6), (6, 9)]
 
 
-def test_a_slow_channel_is_no_dropout():
+def test_a_slow_channel_is_no_dropout_and_a_dead_one_is():
     values = VALUES.copy()
     values[np.arange(len(values)) % 20 > 0, 0] = np.nan
 
     assert not features_of(Signal(values, 20), SENSING)[:, -1].any()
+    values[5:, 1] = np.nan
+    assert features_of(Signal(values, 20), SENSING)[1:-1, -1].all()
 
 
 def test_uneven_times_are_resampled_and_fast_motion_does_not_fold():

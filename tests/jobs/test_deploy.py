@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -132,3 +133,16 @@ def test_the_compose_files_commands_train_serve_and_run_a_job(tmp_path):
         assert start("trainer").wait() == 0
         assert plr.Refiner.load(tmp_path / "model").info.model != client.info.model
     assert not list(tmp_path.glob("serve/lib/*/site-packages/torch*"))
+    assert_the_advice_installs_the_extra(tmp_path / "serve" / "bin", tmp_path)
+
+
+def assert_the_advice_installs_the_extra(programs, folder):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    refused = subprocess.run([programs / "plr", "demo"], capture_output=True, text=True, cwd=folder, env=env)
+    python, *words = shlex.split(refused.stderr.partition("run: ")[2])
+    # With no index, pip can only say what it would need.
+    tried = subprocess.run([python, *words, "--no-index", "--isolated"], capture_output=True, text=True, env=env)
+
+    assert Path(python).parent == programs
+    assert "already satisfied: plr-service[train]" in tried.stdout
+    assert "matplotlib" in tried.stderr

@@ -229,6 +229,7 @@ def test_a_fitted_policy_beats_the_default_on_new_recordings():
         ({"posteriors": [{"values": [[1, 0]]}] * 2}, "same window"),
         ({"posteriors": [{"values": [[1, 0]]}], "classes": ["a", "a"]}, "its own name"),
         ({"policy": {"min_lenght": 3}}, "min_lenght: there is no such field"),
+        ({"policy": {"self": 1}}, "self: there is no such field"),
         ({"preset": "best"}, "source-relaxed"),
     ],
 )

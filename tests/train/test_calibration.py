@@ -11,8 +11,8 @@ from helpers import TINY, spans
 from plr.core.annotations import Video
 from plr.engine.manifest import Logistic
 from plr.formats.files import read_annotations, write_annotations
-from plr_train.data.dataset import LabelledVideo
 from plr_train.data.folds import make_folds
+from plr_train.data.video import LabelledVideo
 from plr_train.training.logistic import fit_logistic
 
 

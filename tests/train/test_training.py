@@ -13,7 +13,8 @@ from plr.core.errors import BundleError
 from plr.formats.files import read_annotations
 from plr.formats.folder import FeatureFolder
 from plr_train.data.augment import corrupt, draw_view
-from plr_train.data.dataset import LabelledVideo, load_dataset
+from plr_train.data.dataset import load_dataset
+from plr_train.data.video import LabelledVideo
 from plr_train.options import Options
 from plr_train.training.loop import train_run
 from plr_train.training.run import Run

@@ -12,7 +12,8 @@ import numpy as np
 
 from plr.core.annotations import Annotations, spans_of
 from plr.core.arrays import FloatArray, IntArray, as_features
-from plr.core.errors import InputError, about, some
+from plr.core.errors import InputError, about
+from plr.core.faults import try_each
 from plr.core.grid import TimeGrid, resized_grid, rows_at
 from plr.core.timing import Timing, implied_rate, video_grids
 from plr.formats.features import open_npy
@@ -20,8 +21,6 @@ from plr.formats.folder import FeatureFolder
 from plr.schemas import Extraction, Sensing
 from plr_train.data.segments import usable_segments
 from plr_train.data.video import LabelledVideo
-
-__all__ = ["Dataset", "LabelledVideo", "load_dataset"]
 
 log = logging.getLogger(__name__)
 
@@ -117,18 +116,13 @@ def _load_unlabelled(
 
 
 def _each_unlabelled(names: Iterable[str], check: Callable[[str], _T]) -> dict[str, _T]:
-    """Goes on after a fault, so that one attempt names all the bad files."""
-    results, faults = {}, {}
-    for name in names:
+    def advised(name: str) -> _T:
         try:
-            results[name] = check(name)
+            return check(name)
         except InputError as error:
-            faults[name] = str(error)
-    if faults:
-        first, *others = faults
-        also = f" (also unusable: {some(others)})" if others else ""
-        raise InputError(f"unlabelled file {faults[first]}, or move the file out of the folder{also}")
-    return results
+            raise InputError(f"unlabelled file {error}, or move the file out of the folder") from None
+
+    return try_each(names, advised)
 
 
 def _shapes(paths: Mapping[str, Path]) -> tuple[dict[str, int], int]:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from plr_train.data.dataset import LabelledVideo
+from plr_train.data.video import LabelledVideo
 
 _FOLDS = 4
 

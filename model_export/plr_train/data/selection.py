@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from plr.core.annotations import Annotations, Video, in_subset, subsets_of, without_ambiguous
+from plr.core.annotations import Annotations, Video, in_subset, only_labelled, subsets_of, without_ambiguous
 from plr.core.errors import InputError, some
 from plr.core.names import VideoIds
 from plr.core.timing import Timing
@@ -43,7 +43,7 @@ class Selection:
 
     def labelled(self, ids: Sequence[str] | None = None, *, skip_missing: bool = False) -> Annotations:
         """The videos with labels, or those of them that `ids` names. No other label gets past this point."""
-        labelled = {name: video for name, video in self._subset.items() if video.segments is not None}
+        labelled = only_labelled(self._subset)
         names = list(labelled) if ids is None else VideoIds(labelled).resolve(ids, "--labelled", "this subset's labels")
         return without_ambiguous({name: labelled[name] for name in self._own(names, skip_missing)})
 

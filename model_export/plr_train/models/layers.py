@@ -17,6 +17,7 @@ MASKED = -1e4
 _QUERY_BLOCK = 16
 # Below this width, a layer's faster forms cost more than they save.
 WIDE = 256
+_DROP_PATH = 0.1
 _MOSTLY_REAL = 0.9
 
 M = TypeVar("M", bound=nn.Module)
@@ -126,14 +127,13 @@ class LocalAttention(nn.Module):
 class BranchScale(nn.Module):
     """A learned scale for each channel of a residual branch, with drop-path."""
 
-    def __init__(self, width: int, drop_path: float = 0.1) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
         self.scale = nn.Parameter(torch.full((width,), 1e-4))
-        self.drop_path = drop_path
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
-            return x * (self.scale * F.dropout(x.new_ones(len(x), 1, 1), self.drop_path))
+            return x * (self.scale * F.dropout(x.new_ones(len(x), 1, 1), _DROP_PATH))
         return x * self.scale
 
 

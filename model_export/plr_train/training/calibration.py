@@ -18,7 +18,7 @@ from plr.engine.pipeline import Encoded, Moved, Pipeline
 from plr.metrics.detection import claims
 from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
 from plr.schemas import DEFAULT_TOLERANCE, ConfidenceReport, EdgeReport, Report
-from plr_train.data.dataset import LabelledVideo
+from plr_train.data.video import LabelledVideo
 from plr_train.models.model import Model, TorchNetwork
 from plr_train.training.logistic import Examples, fit_logistic, joined
 

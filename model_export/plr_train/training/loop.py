@@ -13,9 +13,9 @@ import torch
 from plr.core.errors import SetupError
 from plr.core.progress import Progress
 from plr.settings import Device
-from plr_train.data.dataset import Dataset, LabelledVideo
+from plr_train.data.dataset import Dataset
 from plr_train.data.folds import Folds, familiar, make_folds
-from plr_train.data.video import segment_lengths
+from plr_train.data.video import LabelledVideo, segment_lengths
 from plr_train.models.cells import with_cells
 from plr_train.models.edges import EdgeModel
 from plr_train.models.model import Learner, Model, as_exported

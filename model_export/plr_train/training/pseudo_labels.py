@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from plr.core.arrays import FloatArray, IntArray
 from plr.core.segments import distinct, tiou
+from plr.engine.latent import grouped
 from plr_train.data.video import LabelledVideo, class_counts
 
 # Of the number of segments that the labelled videos lead one to expect, this many are learnt and up to this many
@@ -83,8 +84,8 @@ def _exclusive(labelled: Sequence[LabelledVideo]) -> bool:
 def _ranked(found: PseudoLabels, bias: FloatArray, exclusive: bool) -> IntArray:
     """The best first, without those that lose their stretch to a better one: of any class, if those are exclusive."""
     logits = found.logits + bias[found.labels]
-    kept = [np.empty(0, np.int64)]
-    for own in np.split(np.arange(len(logits)), np.flatnonzero(np.diff(found.videos)) + 1):
+    kept: list[IntArray] = [np.empty(0, np.int64)]
+    for own in grouped(np.arange(len(logits)), found.videos):
         groups = found.labels[own] * (not exclusive)
         kept.append(own[distinct(found.spans[own], np.exp(logits[own]), groups, _RIVAL_TIOU)])
     order = np.concatenate(kept)

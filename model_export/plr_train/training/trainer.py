@@ -13,7 +13,8 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from plr.core.errors import InputError, some
 from plr_train.data.augment import collate, corrupt, draw_view, on_device, restyle
-from plr_train.data.dataset import Dataset, LabelledVideo
+from plr_train.data.dataset import Dataset
+from plr_train.data.video import LabelledVideo
 from plr_train.data.windows import WindowSampler
 from plr_train.models.classifiers import WindowClassifiers
 from plr_train.models.model import Learner

@@ -182,7 +182,7 @@ def create_app(refiner: Refiner, settings: Settings, folder: Path) -> FastAPI:
             chunks(), headers={"X-Content-Type-Options": "nosniff"}, media_type="application/octet-stream"
         )
 
-    submit = add_job_routes(app, blobs, refiner.bundle, settings)
+    submit = add_job_routes(app, blobs, runner.ledger, refiner.bundle, settings)
     add_backend_routes(app, store, runner.ledger, submit, settings)
     add_review_routes(app, folder, settings)
 

@@ -29,9 +29,8 @@ def _given(content: bytes) -> JobRequest:
     return request
 
 
-def add_job_routes(app: FastAPI, blobs: Blobs, bundle: Bundle, settings: Settings) -> Submit:
+def add_job_routes(app: FastAPI, blobs: Blobs, ledger: Ledger, bundle: Bundle, settings: Settings) -> Submit:
     """-> how other routes start a job"""
-    ledger = Ledger(blobs)
     # A large job takes many times its size in memory while it is checked.
     one_at_a_time = CapacityLimiter(1)
 

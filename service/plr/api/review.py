@@ -9,7 +9,7 @@ from typing import Literal
 from anyio import to_thread
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from plr.api.bodies import json_body
 from plr.core.annotations import Segment, Video
@@ -18,6 +18,7 @@ from plr.core.segments import check_order
 from plr.formats.choices import Choices
 from plr.formats.files import WRITTEN, dumps
 from plr.formats.replies import as_video, names_of
+from plr.formats.values import LARGEST, number
 from plr.job_schemas import JobResult
 from plr.schemas import parse
 from plr.settings import Settings
@@ -33,8 +34,8 @@ _HEADERS = {
 
 class _Decision(BaseModel, allow_inf_nan=False):
     state: Literal["unreviewed", "accepted", "reverted", "moved", "rejected"]
-    start: float
-    end: float
+    start: float = Field(gt=-LARGEST, lt=LARGEST)
+    end: float = Field(gt=-LARGEST, lt=LARGEST)
 
 
 class _Reviewed(BaseModel):
@@ -59,6 +60,7 @@ def _decided(segment: Segment, decision: _Decision) -> Segment:
 def _video(reviewed: _Reviewed) -> Video:
     video = as_video(reviewed.result)
     with about(f"video {str(reviewed.result.id)!r}"):
+        number(video.duration or 0, "duration")
         if len(segments := video.segments or ()) != len(reviewed.decisions):
             raise InputError("give one decision for each segment")
         pairs = zip(segments, reviewed.decisions, strict=True)

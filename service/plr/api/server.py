@@ -11,6 +11,7 @@ import uvicorn
 from plr.api.app import create_app
 from plr.api.guard import is_loopback
 from plr.core.errors import SetupError
+from plr.engine.bundle import Bundle
 from plr.engine.refiner import Refiner
 from plr.settings import Settings
 
@@ -21,7 +22,7 @@ class Server:
     def __init__(self, model: Path, host: str, port: int, settings: Settings) -> None:
         if not settings.key and not is_loopback(host):
             raise SetupError(f"other machines could reach {host!r}; set PLR_API_KEY, or leave --host at 127.0.0.1")
-        refiner = Refiner.load(model, settings.device)
+        refiner = Refiner(Bundle.read(Path(model)), settings.compute)
         refiner.warm_up()
         self.info = refiner.info
         app = create_app(refiner, settings, Path(model))

@@ -17,10 +17,10 @@ class _Unused(Exception):
 
 
 def _runtime(_: "Settings") -> str:
-    from plr.engine.runtime import installed_builds, onnxruntime
+    from plr.engine.runtime import CLASH, installed_builds, onnxruntime
 
     if len(installed_builds()) > 1:
-        raise SetupError("onnxruntime and onnxruntime-gpu overwrite each other; uninstall both, then install one extra")
+        raise SetupError(CLASH)
     return f"ONNX Runtime {onnxruntime().__version__}"
 
 

@@ -103,7 +103,7 @@ def evaluate(
     true, predicted, subset = pair(everything, read_annotations(predictions, choices), subset)
     variants = {str(predictions): predicted}
     variants |= {str(path): pair(everything, read_annotations(path, choices), subset)[1] for path in also or ()}
-    groups = users_of(true, users, user_pattern)
+    groups = users_of(sorted(set(true).union(*variants.values())), users, user_pattern)
     records = {name: record_report(true, found, groups) for name, found in variants.items()}
     # Where nothing happens there is no mAP, and false records still count.
     nothing_happens = bool(true) and not any(each.segments for each in true.values())

@@ -34,7 +34,7 @@ def extract(
     from plr.extract.signals import SignalFolder, holds_signals
     from plr.extract.videos import VIDEOS
     from plr.formats.files import SIGNAL_ENDINGS
-    from plr.formats.folder import ARRAYS, files_in
+    from plr.formats.folder import ARRAYS, SENSING, files_in
 
     if model and (encoder, size, rate, channels) != (None,) * 4:
         raise InputError("--model has its own encoder, size, channels and rate; give it alone")
@@ -43,6 +43,8 @@ def extract(
     only_data = source.is_dir() and not files_in(source, VIDEOS) and files_in(source, (*ARRAYS, *SIGNAL_ENDINGS))
     if not (sensing or only_data or (source.is_file() and holds_signals(source))):
         _finish(_videos(source, out, bundle, encoder, size, rate), out, "videos")
+    elif (source / SENSING).exists():
+        raise InputError(f"{source} holds features already; give the signals")
     elif encoder or size or (bundle and not sensing):
         raise InputError(f"{source} holds signals, and --encoder, --size and this --model are for videos")
     else:

@@ -55,10 +55,6 @@ def _overwrites(path: Path, source: Path) -> bool:
     return path.samefile(source if path.is_dir() == source.is_dir() else source.parent)
 
 
-def labelled(annotations: Annotations) -> Annotations:
-    return {name: video for name, video in annotations.items() if video.segments is not None}
-
-
 def read_facts(annotations: Path | None, subset: str | None, choices: Choices) -> Annotations:
     if annotations is None:
         if subset is not None:

@@ -72,11 +72,12 @@ def submit(
 ) -> None:
     """Upload what the server lacks, start a job and print its id."""
     from plr.cli.batches import report, uploaded_items, watch, write_results
-    from plr.cli.files import Output, chosen, described, labelled, read_facts
+    from plr.cli.files import Output, chosen, described, read_facts
     from plr.cli.placing import Placing
     from plr.cli.records import record_options
     from plr.cli.sources import arrays_for
     from plr.client import Client
+    from plr.core.annotations import only_labelled
     from plr.extract.videos import VideoFiles, holds_videos
     from plr.formats.files import read_annotations
     from plr.job_schemas import JobOptions
@@ -94,7 +95,7 @@ def submit(
     placing = Placing(rate, offset, stride, window, offset_frames, fps, fit_duration)
     choices, source = placing.choices(field), folder or features or Path()
     everything = read_annotations(candidates, choices) if candidates else {}
-    rough, facts = labelled(everything), read_facts(annotations, subset, choices)
+    rough, facts = only_labelled(everything), read_facts(annotations, subset, choices)
     output = out and Output.checked(out, to, choices, candidates=candidates, annotations=annotations, features=source)
     timing = placing.timing(choices)
     if candidates and subset is not None:

@@ -21,7 +21,7 @@ from plr.cli.train import train
 from plr.cli.worker import worker
 from plr.core.errors import PlrError, missing_extra
 
-_TRAINING_PACKAGES = ("matplotlib", "onnx", "onnxscript", "safetensors", "torch")
+_TRAINING_PACKAGES = ("matplotlib", "onnx", "safetensors", "torch")
 
 app = typer.Typer(
     help="Refines labels in time: rough intervals in, tighter ones out.",

@@ -92,6 +92,10 @@ def records(
         raise InputError("give --model and --features, or --posteriors, or all three")
     if (fit or classes) and not posteriors:
         raise InputError("--fit and --classes are for --posteriors; a model's own policy is fitted by plr train")
+    if fit and policy:
+        raise InputError("--fit makes the policy; leave out --policy, or change the fitted one with --set")
+    if not features and (rate, offset, stride, window, offset_frames) != (None,) * 5:
+        raise InputError("the grid options are for --features; place posteriors with --hop and SECONDS=DIR")
     given = PosteriorFolders(posteriors, classes, hop, model) if posteriors else None
     if given and fit:
         options["policy"] = (

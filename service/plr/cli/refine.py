@@ -44,11 +44,11 @@ def refine(
     to: To = None,
 ) -> None:
     """Tighten the intervals in a file."""
-    from plr.cli.files import Output, described, labelled, read_facts
+    from plr.cli.files import Output, described, read_facts
     from plr.cli.labelling import label_videos
     from plr.cli.placing import Placing
     from plr.cli.sources import features_for
-    from plr.core.annotations import Video
+    from plr.core.annotations import Video, only_labelled
     from plr.engine.pipeline import Encoded
     from plr.engine.refiner import Refiner
     from plr.formats.files import read_annotations
@@ -58,7 +58,7 @@ def refine(
     given = {"max_shift": max_shift} | ({} if tolerance is None else {"tolerance": tolerance})
     options = parse(RefineOptions, {"candidates": [], **given}).model_dump(exclude={"candidates"})
     placing = Placing(rate, offset, stride, window, offset_frames, fps, fit_duration)
-    rough = labelled(everything := read_annotations(candidates, choices := placing.choices(field)))
+    rough = only_labelled(everything := read_annotations(candidates, choices := placing.choices(field)))
     facts = described(rough, read_facts(annotations, None, choices)) if annotations else rough
     output = Output.checked(out, to, choices, candidates=candidates, annotations=annotations, features=features)
     timing, refiner = placing.timing(choices), Refiner.load(model)

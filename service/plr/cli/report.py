@@ -4,19 +4,8 @@ import logging
 
 from plr.cli.terminal import print_table
 from plr.engine.manifest import ModelSpec
-from plr.schemas import Change
 
 log = logging.getLogger(__name__)
-
-
-def print_changes(changes: dict[str, Change]) -> None:
-    print_table(
-        ["", "tIoU before", "after", "better", "worse"],
-        [
-            [name, f"{c.tiou_before:.3f}", f"{c.tiou_after:.3f}", f"{c.better:.0%}", f"{c.worse:.0%}"]
-            for name, c in changes.items()
-        ],
-    )
 
 
 def print_report(spec: ModelSpec) -> None:
@@ -24,7 +13,11 @@ def print_report(spec: ModelSpec) -> None:
         return
     if report.edges:
         print(f"\nRefining {report.segments} held-out segments:")
-        print_changes({f"{row.error:.0%} error" if row.error else "exact labels": row for row in report.edges})
+        named = ((f"{c.error:.0%} error" if c.error else "exact labels", c) for c in report.edges)
+        print_table(
+            ["", "tIoU before", "after", "better", "worse"],
+            [[n, f"{c.tiou_before:.3f}", f"{c.tiou_after:.3f}", f"{c.better:.0%}", f"{c.worse:.0%}"] for n, c in named],
+        )
     if confidence := report.confidence:
         figures = {
             "calibration error": confidence.calibration_error,

@@ -1,7 +1,7 @@
 """What `plr evaluate` says of whole records."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,7 +15,7 @@ from plr.formats.rows import rows_of
 from plr.metrics.records import Counts, bootstrap_interval, score_records
 
 
-def users_of(names: Iterable[str], table: Path | None, pattern: str | None) -> dict[str, str]:
+def users_of(names: Collection[str], table: Path | None, pattern: str | None) -> dict[str, str]:
     """Each recording's user. With neither source, none is grouped."""
     if table and pattern:
         raise InputError("--users and --user-pattern both group the recordings; give one of them")
@@ -24,9 +24,13 @@ def users_of(names: Iterable[str], table: Path | None, pattern: str | None) -> d
         with about(table):
             content = read_text(table)
             tables = ([cells for _, cells in rows_of(content, mark) if len(cells) > 1] for mark in "\t;,")
-            listed = {cells[0]: cells[1] for cells in max(tables, key=len)}
-        ids = VideoIds(listed)
-        found = {name: listed.get(ids.find(name) or "") for name in names}
+            rows = max(tables, key=len)
+
+        def looked_up(recording: int) -> dict[str, str | None]:
+            ids = VideoIds(listed := {cells[recording]: cells[1 - recording] for cells in rows})
+            return {name: listed.get(ids.find(name) or "") for name in names}
+
+        found = max(map(looked_up, (0, 1)), key=lambda users: sum(map(bool, users.values())))
     elif pattern:
         try:
             matches = {name: re.search(pattern, name) for name in names}

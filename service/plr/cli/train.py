@@ -107,6 +107,8 @@ def train(
         folder = SignalFolder(features, recipe, transposed=transposed)
     else:
         folder = FeatureFolder(features, transposed=transposed)
+    if field and folder.sensing and field.casefold() in map(str.casefold, folder.sensing.names):
+        raise InputError(f"{features} has the labels' column {field!r} as a channel; extract it again with --field")
     selection = Selection(labels, folder, subset)
     if share is None:
         kept = selection.labelled(read_ids(labelled) if labelled else None, skip_missing=skip_missing)

@@ -34,7 +34,7 @@ def worker(
     if not settings.redis_url:
         raise SetupError("PLR_REDIS_URL is not set; set it as for plr serve, which without it runs jobs by itself")
     log_as_json(settings)
-    refiner = Refiner.load(model, settings.device)
+    refiner = Refiner.load(model)
     refiner.warm_up()
     blobs = Blobs(settings.store)
     runner = Runner(blobs, refiner, settings)

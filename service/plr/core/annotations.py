@@ -54,6 +54,10 @@ def spans_of(segments: Sequence[Segment]) -> FloatArray:
     return np.array([(segment.start, segment.end) for segment in segments], np.float64).reshape(-1, 2)
 
 
+def only_labelled(annotations: Annotations) -> Annotations:
+    return {name: video for name, video in annotations.items() if video.segments is not None}
+
+
 def without_ambiguous(annotations: Annotations, *, quiet: bool = False) -> Annotations:
     """True labels without THUMOS14's "Ambiguous", which is no class."""
     kept, dropped = dict(annotations), 0

@@ -55,10 +55,10 @@ def is_finite(array: FloatArray) -> bool:
     return bool(np.isfinite(array.min()) and np.isfinite(array.max()))
 
 
-def as_features(features: ArrayLike, width: int | None = None, first_row: int = 0) -> FloatArray:
+def as_features(features: ArrayLike, first_row: int = 0) -> FloatArray:
     """Checked features as a C-ordered float32 array, copied only where they were not that already."""
     array = as_array(features)
-    check_layout(array.shape, array.dtype, width)
+    check_layout(array.shape, array.dtype)
     if not is_finite(array := as_float32(array)):
         row, column = divmod(int(np.isfinite(array).argmin()), array.shape[1])
         raise InputError(

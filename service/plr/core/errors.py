@@ -1,5 +1,7 @@
 """Failures that a user can act on. Each message is one line that names the cause and the fix."""
 
+import shlex
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -53,4 +55,6 @@ def some(names: Iterable[str], limit: int = 5) -> str:
 
 
 def missing_extra(package: str, extra: str) -> SetupError:
-    return SetupError(f"{package} is not installed; in plr's folder, run: pip install '.[{extra}]'")
+    # plr itself is installed in this interpreter, however it came there, so pip fetches only what the extra adds.
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"plr-service[{extra}]"])
+    return SetupError(f"{package} is not installed; run: {command}")

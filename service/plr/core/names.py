@@ -37,6 +37,19 @@ def clean(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
+def is_background(label: str) -> bool:
+    """As sensors' files and classifiers name the lack of a class."""
+    return label.casefold() in ("", BACKGROUND, "null", "none", "nan", "na", "n/a")
+
+
+def look_alikes(labels: Iterable[str]) -> list[list[str]]:
+    """Groups that differ only in letter case, width, or a closing full stop."""
+    groups = defaultdict(list)
+    for label in sorted(labels):
+        groups[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
+    return [group for group in groups.values() if len(group) > 1]
+
+
 def without_ending(name: str) -> str:
     return _ENDING.sub("", name)
 
@@ -48,6 +61,8 @@ def _bare(name: str) -> str:
 
 def name_in_url(url: str) -> str:
     """The file's name in a tool's link or path to it."""
+    # As Label Studio names an upload that it keeps in a bucket.
+    url = re.sub(r"^(?=upload/\d+/)", "/data/", url)
     if not re.match(r"/|\.\.?/|\w\w+://", url):
         return re.split(r"[/\\]", url)[-1] if re.search(r"[/\\].*\.\w+$", url) else url
     if url.startswith("file:"):

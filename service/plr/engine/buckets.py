@@ -31,7 +31,7 @@ class _Bound:
         names = [output.name for output in self._session.get_outputs()]
         for name in names:
             self._binding.bind_output(name, compute.device)
-        # This run makes the outputs, and those after it record the CUDA graph.
+        # This run makes the outputs. The CUDA graph is recorded by the third at the latest.
         self.run()
         self.outputs = self._binding.get_outputs()
         for name, value in zip(names, self.outputs, strict=True):

@@ -26,6 +26,9 @@ def _precision(manifest: Manifest, compute: Compute) -> Precision:
     if compute.precision == "auto":
         verified = manifest.report and manifest.report.int8 and manifest.report.int8.passed
         return "int8" if verified and compute.device == "cpu" and has_fast_int8() else "float32"
+    if compute.precision == "int8" and compute.device == "cuda":
+        log.warning("Running in float32: the int8 graphs are for a CPU.")
+        return "float32"
     if graph_name("encoder", compute.precision) not in manifest.graphs:
         log.warning(
             "Running in float32: this model has no %s graphs, as it would not gain from them.", compute.precision

@@ -19,6 +19,7 @@ _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # export checks the graphs in float32, and Winograd's convolution would amplify its rounding.
 _CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
 _CPU_QUOTA, _CPU_INFO = Path("/sys/fs/cgroup/cpu.max"), Path("/proc/cpuinfo")
+CLASH = "onnxruntime and onnxruntime-gpu overwrite each other; uninstall both, then install one extra"
 _DOT_PRODUCTS = {"avx_vnni", "avx512_vnni", "asimddp"}
 
 
@@ -42,7 +43,7 @@ def installed_builds() -> list[str]:
 
 def _why_no_cuda(built_with_cuda: bool) -> str:
     if len(installed_builds()) > 1:
-        return "onnxruntime and onnxruntime-gpu overwrite each other; uninstall both, then install the gpu extra"
+        return CLASH
     if not built_with_cuda:
         return "this ONNX Runtime is built for the CPU only; uninstall onnxruntime, then install the gpu extra"
     return "ONNX Runtime could not start CUDA; check that nvidia-smi shows a GPU and a driver for CUDA 13"
@@ -73,7 +74,8 @@ def choose_device(device: Device) -> Device:
         ort.preload_dlls()
         # The GPU build lists CUDA on any machine and falls back by itself: only a session knows.
         sample = Path(import_module("onnxruntime.datasets").get_example("sigmoid.onnx")).read_bytes()
-        if _CUDA in open_session(sample, Compute("cuda")).get_providers():
+        with suppress(RuntimeError, SetupError):
+            open_session(sample, Compute("cuda"))
             return "cuda"
     if device == "cuda":
         raise SetupError(f"PLR_DEVICE is cuda, but {_why_no_cuda(built_with_cuda)}, or set PLR_DEVICE=cpu")
@@ -95,6 +97,9 @@ def open_session(graph: bytes, compute: Compute, **sizes: int) -> Any:
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
     cuda = _CUDA, _CUDA_OPTIONS | {"enable_cuda_graph": str(int(compute.cuda_graphs))}
-    session = ort.InferenceSession(graph, options, [cuda, _CPU] if compute.device == "cuda" else [_CPU])
-    session.disable_fallback()
+    providers = [cuda, _CPU] if compute.device == "cuda" else [_CPU]
+    session = ort.InferenceSession(graph, options, providers, enable_fallback=0)
+    # Where CUDA's libraries are missing, it leaves that provider out and raises nothing.
+    if compute.device == "cuda" and _CUDA not in session.get_providers():
+        raise SetupError(_why_no_cuda(built_with_cuda=True))
     return session

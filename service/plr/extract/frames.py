@@ -91,13 +91,26 @@ def _decoded(container: "InputContainer", stream: "VideoStream") -> Iterator["Vi
         raise InputError(f"it ends after {reached:.1f} of its {stated:.1f} s, so it is cut short; copy it again")
 
 
+def _timed(frames: Iterator["VideoFrame"], container: "InputContainer") -> Iterator[tuple["VideoFrame", float | None]]:
+    """AVI and WMV keep no times of showing, and those that FFmpeg guesses are out of order around B-frames."""
+    zero, first = _zero(container), None
+    for frame in frames:
+        if container.format.name not in ("avi", "asf"):
+            yield frame, None if frame.time is None else frame.time - zero
+        elif frame.dts is None or frame.time_base is None:
+            yield frame, None
+        else:
+            first = frame.dts if first is None else first
+            yield frame, float((frame.dts - first) * frame.time_base)
+
+
 def sample(file: IO[bytes], rate: float, size: int) -> Generator[tuple[NDArray[np.uint8], int], None, None]:
     """Upright pictures [size, size, 3], each with the number of consecutive rows that it serves."""
     with _opened(file) as (container, stream):
-        zero, step = _zero(container), 1 / float(stream.guessed_rate or 25)
+        step = 1 / float(stream.guessed_rate or 25)
         shown, rows, begins, end = None, 0, -math.inf, 0.0
-        for frame in _decoded(container, stream):
-            before, begins = begins, _too_long(end if frame.time is None else frame.time - zero)
+        for frame, time in _timed(_decoded(container, stream), container):
+            before, begins = begins, _too_long(end if time is None else time)
             if begins < before - 1:
                 raise InputError(f"its clock jumps back at {before:.1f} s, as in joined files; encode it again")
             # The rows whose centres come before this frame belong to the one before it.

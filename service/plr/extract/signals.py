@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from plr.core.annotations import Annotations, spans_of
-from plr.core.errors import InputError, PlrError, about
+from plr.core.errors import InputError, PlrError, about, some
 from plr.core.files import write_file
 from plr.formats.features import open_npy, to_npy
-from plr.formats.files import read_annotations, signal_tables
-from plr.formats.folder import ARRAYS, SENSING, FeatureFolder, files_in, read_description
+from plr.formats.files import signal_tables
+from plr.formats.folder import ARRAYS, SENSING, FeatureFolder, by_id, files_in, read_description
 from plr.formats.signals import SignalTable
 from plr.schemas import Sensing, as_json, parse
 from plr.sensors.features import DEFAULT_RATE, Trace, features_of, rate_for, width_of
@@ -20,7 +20,11 @@ log = logging.getLogger(__name__)
 
 def holds_signals(path: Path) -> bool:
     """Tables with a time column, and no arrays, which would be used in their place."""
-    return not (path.is_dir() and files_in(path, ARRAYS)) and bool(signal_tables(path))
+    return not _has_arrays(path) and bool(signal_tables(path))
+
+
+def _has_arrays(path: Path) -> bool:
+    return path.is_dir() and bool(files_in(path, ARRAYS))
 
 
 @dataclass(frozen=True)
@@ -63,14 +67,8 @@ class SignalFolder(FeatureFolder):
             self._recipe = replace(self._recipe, rate=rate_for(spans[:, 1] - spans[:, 0]))
 
     def _listing(self) -> dict[str, Path]:
-        if not holds_signals(self._folder):
-            return super()._listing()
-        tables = signal_tables(self._folder)
-        if self._folder.is_file():
-            return {self._folder.stem: self._folder}
-        # A damaged table is listed too, so that it is refused with the reason. Labels and notes are not.
-        listed = files_in(self._folder, {table.suffix.lower() for table in tables})
-        return {stem: path for stem, path in listed.items() if path in tables or not _holds_labels(path)}
+        tables = [] if _has_arrays(self._folder) else signal_tables(self._folder)
+        return by_id(tables) or super()._listing()
 
     def _usable(self, stem: str) -> Path:
         source, array = self._files[stem], None
@@ -106,7 +104,11 @@ class SignalFolder(FeatureFolder):
             table, recipe = SignalTable.of(file, source), self._recipe
             if self.sensing:
                 return table.signal_for(self.sensing, recipe.field)
-            return table.signal(recipe.names or table.layout.channels(recipe.field), recipe.sample_rate)
+            signal = table.signal(recipe.names or table.layout.channels(recipe.field), recipe.sample_rate)
+        used = table.layout.columns(signal.names)
+        unused = (name for index, name in enumerate(table.layout.header) if name and index not in used)
+        log.info("Not taken as channels: %s. --channels overrides that.", some(unused, 20))
+        return signal
 
     def _destination(self, sensing: Sensing, stem: str) -> Path:
         if (out := self._out) is None:
@@ -116,10 +118,3 @@ class SignalFolder(FeatureFolder):
                 raise PlrError(f"{out} holds other arrays; give --out another folder")
             write_file(out / SENSING, as_json(sensing))
         return out / self._copy_of(stem).name if self._files[stem] == self._folder else out / f"{stem}.npy"
-
-
-def _holds_labels(path: Path) -> bool:
-    try:
-        return path.suffix.lower() == ".txt" or bool(read_annotations(path, format="csv"))
-    except InputError:
-        return False

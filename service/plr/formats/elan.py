@@ -75,7 +75,7 @@ def dumps(name: str, video: Video, choices: Choices) -> bytes:
         return _written_back(video, video.origin)
     eaf = Eaf(author="plr")
     eaf.remove_tier("default")
-    link = choices.media.replace("{}", "./" * (choices.media == "{}") + quote(name, safe=""))
+    link = choices.media.replace("{}", "./" * (choices.media == "{}") + quote(name, "", errors="replace"))
     eaf.add_linked_file(link, link if link.startswith("./") else None, "video/*")
     # Annotations on one tier may not overlap.
     eaf.add_tier(_TIER)

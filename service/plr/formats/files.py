@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 from plr.core.annotations import Annotations, Video
 from plr.core.errors import InputError, NotFoundError, about, some
 from plr.core.files import write_file
-from plr.core.names import without_ending
+from plr.core.names import look_alikes, without_ending
 from plr.formats import activitynet, boris, elan, frames, label_studio, table, thumos, via
 from plr.formats.choices import Choices
 from plr.formats.regions import Kind
@@ -66,12 +66,16 @@ def _members(path: Path, ending: str) -> list[Path]:
 
 
 def signal_tables(path: Path) -> list[Path]:
-    """The sensors' tables in a folder, or the file itself if it is one. Other tables may lie beside them."""
+    """The sensors' tables in a folder, or the file itself if it is one.
+
+    A damaged table among them is listed too, to be refused with the reason. Labels and notes beside them are not.
+    """
     if not path.is_dir():
-        listed = [path] if path.suffix.lower() in SIGNAL_ENDINGS and path.is_file() else []
-    else:
-        listed = [member for ending in SIGNAL_ENDINGS for member in _members(path, ending) if member.is_file()]
-    return sorted(filter(_is_signal, listed))
+        return [path] if path.suffix.lower() in SIGNAL_ENDINGS and path.is_file() and _is_signal(path) else []
+    listed = sorted(member for ending in SIGNAL_ENDINGS for member in _members(path, ending) if member.is_file())
+    if not (signals := set(filter(_is_signal, listed))):
+        return []
+    return [member for member in listed if member in signals or not _holds_labels(member)]
 
 
 def _is_signal(path: Path) -> bool:
@@ -80,11 +84,19 @@ def _is_signal(path: Path) -> bool:
     return False
 
 
+def _holds_labels(path: Path) -> bool:
+    with suppress(InputError):
+        return path.suffix.lower() == ".txt" or bool(table.loads(read_text(path)))
+    return False
+
+
 def format_of(path: Path) -> str:
     """By the name's ending, and then by what the file begins with."""
     with about(path):
         if path.is_dir():
-            if not (members := _members(path, ".eaf") or signal_tables(path) or _members(path, ".txt")):
+            if not _members(path, ".eaf") and signal_tables(path):
+                return "signal"
+            if not (members := _members(path, ".eaf") or _members(path, ".txt")):
                 raise InputError("the folder has no .eaf or .txt files, nor signals; give the annotation file itself")
             path = max(members, key=lambda member: member.stat().st_size)
         if (ending := path.suffix.lower()) not in _BY_ENDING:
@@ -137,6 +149,8 @@ def read_annotations(
     if annotations and all(video.segments is None for video in annotations.values()):
         raise InputError(f'{path}: no video has an "annotations" list; see docs/formats.md for the layouts')
     segments = [segment for video in annotations.values() for segment in video.segments or ()]
+    for spellings in look_alikes({segment.label for segment in segments if segment.label}):
+        log.warning("%s: %s are read as different classes; if they are one, spell it one way.", path, some(spellings))
     if not any(segment.label for segment in segments):
         texts = {key for s in segments for key, value in s.extra.items() if isinstance(value, str) and key != "id"}
         if texts and format not in _FOLDERS:

@@ -11,6 +11,7 @@ import numpy as np
 
 from plr.core.arrays import check_layout
 from plr.core.errors import InputError, NotFoundError, about, some
+from plr.core.faults import try_each
 from plr.core.grid import TimeGrid
 from plr.core.names import VideoIds
 from plr.formats.arrays import ARCHIVES, TABLES, names_in, read_archived, read_table
@@ -25,11 +26,15 @@ DESCRIPTION, FRAME_ENCODER, SENSING = "extraction.json", "extraction.onnx", "sen
 
 
 def files_in(folder: Path, endings: Iterable[str]) -> dict[str, Path]:
-    """By id. Ids are looked up in this listing and never joined to a path. "._" files are macOS metadata."""
+    """The files that begin with "._" are macOS metadata."""
+    return by_id(p for p in sorted(folder.iterdir()) if p.suffix.lower() in endings and not p.name.startswith("._"))
+
+
+def by_id(paths: Iterable[Path]) -> dict[str, Path]:
+    """Ids are looked up in this listing and never joined to a path."""
     found: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
-        wanted = path.suffix.lower() in endings and not path.name.startswith("._")
-        if wanted and found.setdefault(path.stem, path) != path:
+    for path in paths:
+        if found.setdefault(path.stem, path) != path:
             raise InputError(f"{found[path.stem]} and {path.name} are of the same video; keep one of them")
     return found
 
@@ -94,16 +99,8 @@ class FeatureFolder:
 
     def paths(self, videos: Iterable[str], faults: dict[str, str] | None = None) -> dict[str, Path]:
         """A video whose file cannot be used is noted in `faults`. Without that it is an error, once all are tried."""
-        paths, failed = {}, {} if faults is None else faults
-        for name, stem in self.stems(videos).items():
-            try:
-                paths[name] = self._usable(stem)
-            except InputError as error:
-                failed[name] = str(error)
-        if failed and faults is None:
-            first, *others = failed
-            raise InputError(failed[first] + (f" (also unusable: {some(others)})" if others else ""))
-        return paths
+        stems = self.stems(videos)
+        return try_each(stems, lambda name: self._usable(stems[name]), faults)
 
     def present(self, videos: Iterable[str], skip_missing: bool) -> list[str]:
         """The videos that have a file. The others are refused, or with `skip_missing` named in a warning."""

@@ -131,6 +131,8 @@ def _from_csv(content: str) -> list[_Record]:
     records: list[_Record] = []
     for line, cells in table.below if (table := records_under(content, is_header)) else ():
         with about(f"line {line}"):
+            if not cells.get("id", "0").isdecimal():
+                raise InputError(f"its id is {some([cells['id']])}, so it is no task; delete the row")
             records.append({key: parse_json(cell) if cell.startswith("[{") else cell for key, cell in cells.items()})
     return records
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from plr.core.errors import InputError, some
 from plr.core.names import clean
@@ -12,17 +12,23 @@ from plr.formats.values import Decimals, is_number
 
 HEAD_BYTES = 200_000
 _MOST_ABOVE, _SAMPLE_ROWS = 50, 500
-_TIME = {"t", "ts", "time", "times", "timestamp", "timestamps", "datetime", "seconds", "secs", "millis", "epoch"}
-_INTERVAL = {"start", "end", "stop", "begin", "onset", "offset"}
-_LABEL = {"label", "labels", "activity", "class", "action", "category", "annotation", "behavior", "behaviour", "gt"}
-_OTHER = {"id", "index", "idx", "unnamed", "user", "subject", "participant", "session", "trial", "date", "frame", "row"}
+# A column with a word of the first set is a time. One of the second is only if nothing else but a unit is in its name.
+_TIME, _SHORT_TIME = {"time", "times", "timestamp", "timestamps", "datetime", "epoch", "elapsed"}, {"t", "ts"}
+_INTERVAL = {"start", "end", "stop", "begin", "onset", "offset", "duration", "dur"}
+_LABEL = {"label", "labels", "activity", "activityid", "class", "action", "category", "annotation", "behavior"}
+_LABEL |= {"behaviour", "gt", "target", "act"}
+_IDS = {"id", "index", "idx", "unnamed", "user", "userid", "subject", "participant", "session", "trial", "date"}
+_IDS |= {"frame", "row", "sample", "number", "no", "state", "code"}
+_SOURCE = {"sensor", "type", "device"}
 _UNITS = {
     1.0: {"s", "sec", "secs", "seconds"},
     1e-3: {"ms", "msec", "millis", "milliseconds"},
     1e-6: {"us", "usec", "μs", "micros", "microseconds"},
     1e-9: {"ns", "nsec", "nanos", "nanoseconds"},
     60.0: {"min", "minutes"},
+    3600.0: {"h", "hr", "hours"},
 }
+_UNIT_WORDS = set[str]().union(*_UNITS.values())
 
 
 def _words(name: str) -> set[str]:
@@ -33,10 +39,16 @@ def _key(name: str) -> str:
     return re.sub(r"[\W_]", "", clean(name).casefold())
 
 
+def _is_time(name: str) -> bool:
+    words = _words(name)
+    return bool(words & _TIME or (words & {*_SHORT_TIME, "seconds", "millis"} and words <= _SHORT_TIME | _UNIT_WORDS))
+
+
 def _time_column(header: list[str]) -> int | None:
     if sum(map(bool, header)) < 2 or any(map(is_number, header)):
         return None
-    return next((index for index, cell in enumerate(header) if len(cell) < 60 and _words(cell) & _TIME), None)
+    times = [index for index, cell in enumerate(header) if len(cell) < 60 and _is_time(cell)]
+    return min(times, key=lambda index: not _words(header[index]) & _TIME, default=None)
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,8 @@ class Layout:
             if headers:
                 place = max(headers, key=lambda place: sum(map(bool, rows[place][1])))
                 (line, header), below = rows[place], [cells for _, cells in rows[place + 1 :]]
-                if sum(bool(_words(cell) & _INTERVAL) for cell in header) > 1:
+                marks = [words & _INTERVAL for words in map(_words, header)]
+                if sum(map(bool, marks)) > 1 or marks[_time_column(header) or 0] or {"duration"} in marks:
                     return None
                 decimals = Decimals.seen_in([c for cells in below for c in cells if is_number(c)], delimiter)
                 return cls(delimiter, "," if decimals.comma else ".", line, header, below, _time_column(header) or 0)
@@ -84,11 +97,26 @@ class Layout:
         return [
             clean(name)
             for index, name in enumerate(self.header)
-            if name
-            and not _words(name) & (_TIME | _LABEL | _OTHER)
-            and _key(name) != _key(field or "")
-            and self._numeric(index)
+            if name and self._numeric(index) and not self._describes(index, field)
         ]
+
+    def _describes(self, index: int, field: str | None) -> bool:
+        name, words = self.header[index], _words(self.header[index])
+        is_id = bool(words) and (words <= _IDS | _SOURCE or "id" in words)
+        is_time = index == self.time or (_is_time(name) and words != {"t"})
+        return is_id or is_time or bool(words & _LABEL) or "true" in words or _key(name) == _key(field or "")
+
+    def check_one_source(self) -> None:
+        """Rows of several sensors under the same columns would be averaged together."""
+        for index, name in enumerate(self.header):
+            cells = [row[index] for row in self.sample if index < len(row)]
+            if _words(name) & (_SOURCE | {"id", "name", "source"}) and not _words(name) & _LABEL:
+                changes = sum(one != other for one, other in pairwise(cells))
+                if len(set(cells)) <= 16 and changes > 2 * len(set(cells)) + 1:
+                    raise InputError(
+                        f"its rows take turns between {some(sorted(set(cells)))} under {some([name])}; "
+                        "give each sensor its own columns"
+                    )
 
     def columns(self, names: Sequence[str]) -> list[int]:
         """Letter case, spaces and punctuation do not count."""

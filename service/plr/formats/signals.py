@@ -1,6 +1,6 @@
 """A sensor's table: a time column, a column for each channel, and perhaps a label on each row.
 
-It is read in parts, into temporary files, so its length does not matter unless it has to be sorted.
+It is read in parts, into temporary files, so its length does not matter unless its times have to be mended.
 """
 
 import codecs
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from plr.core.annotations import Segment, Video
 from plr.core.arrays import FloatArray
 from plr.core.errors import InputError, some
-from plr.core.names import BACKGROUND, clean
+from plr.core.names import clean, is_background
 from plr.formats.rows import NOT_UTF8
 from plr.formats.signal_clock import on_clock
 from plr.formats.signal_layout import HEAD_BYTES, Layout
@@ -28,8 +28,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
 _CELLS_AT_ONCE = 2**20
-_NO_CLASS = ("", BACKGROUND, "null", "none", "nan", "na", "n/a")
-_NO_VALUE = ("", "NaN", "nan", "NAN", "NA", "N/A", "#N/A", "null", "NULL", "None")
+_NO_VALUE = ("", "NaN", "nan", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
 
 
 def layout_of(file: IO[bytes]) -> Layout | None:
@@ -54,6 +53,7 @@ class SignalTable:
             raise InputError("no header names a time column and a channel; begin with a line such as time_s,x,y,z")
         if not layout.sample:
             raise InputError("it has a header and no samples; check the recording")
+        layout.check_one_source()
         return cls(file, layout, str(name))
 
     def signal_for(self, sensing: Sensing, field: str | None = None) -> Signal:
@@ -93,7 +93,7 @@ class SignalTable:
         labels, segments = list(names), []
         for first, stop in pairwise(firsts):
             end = clock[stop - 1] + 1 / rate if stop == len(clock) or gaps[stop - 1] else clock[stop]
-            if (label := labels[rows[first, 0]]).casefold() not in _NO_CLASS and end > clock[first]:
+            if not is_background(label := labels[rows[first, 0]]) and end > clock[first]:
                 segments.append(Segment(round(float(clock[first]), 6), round(float(end), 6), label))
         return Video(segments, duration=round(float(clock[-1]) + 1 / rate, 6))
 
@@ -153,7 +153,9 @@ class SignalTable:
         else:
             times = np.array([_clock_time(cell) for cell in cells])
             if (np.diff(times) < -12 * 3600).any():
-                raise InputError("its clock passes midnight; write the date too, as 2026-01-31 23:59:59.98")
+                raise InputError(
+                    "its clock passes midnight; put the date in the same column, as 2026-01-31 23:59:59.98"
+                )
         if not (good := np.isfinite(times)).all():
             line, cell = cells.index[~good][0], cells[~good].astype(str).fillna("").iloc[0]
             raise InputError(f"line {line}: the time is {some([str(cell)])}; give a number, 0:01:02.5 or an ISO date")

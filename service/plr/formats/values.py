@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -16,6 +15,8 @@ log = logging.getLogger(__name__)
 
 # The JSON key and the column that hold `Video.trained_on`.
 TRAINED_ON_FIELD = "model_trained_on"
+# Of any time or score, so that it can still be counted in frames.
+LARGEST = 1e30
 
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d(?:\.\d*)?)")
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d:]*,\d+(?:[eE][-+]?\d+)?")
@@ -57,8 +58,8 @@ def number(value: object, name: str) -> float:
         result = float(value)
     except (ValueError, OverflowError):
         raise InputError(f"{name} is {value!r:.60}; give a plain number, such as 12.5") from None
-    if not math.isfinite(result):
-        raise InputError(f"{name} is {value!r:.60}; give a finite number")
+    if not abs(result) < LARGEST:
+        raise InputError(f"{name} is {value!r:.60}; give a finite number, under {LARGEST:g}")
     return result
 
 

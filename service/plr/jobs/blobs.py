@@ -36,6 +36,11 @@ def _as_os_errors() -> Iterator[None]:
         raise OSError(code, os.strerror(code), cause) from None
 
 
+def is_id(name: str) -> bool:
+    """Only such a name of a job, an array or a video may become part of a key."""
+    return bool(re.fullmatch("[0-9a-f]{32}", name))
+
+
 class Blobs:
     """Every failure is an `OSError`. A folder is made by the first write."""
 
@@ -60,6 +65,8 @@ class Blobs:
         """With `once`, the first writer wins, and the others get False."""
         if self._folder and "_store" not in vars(self):
             self._folder.mkdir(parents=True, exist_ok=True)
+        if not isinstance(content, bytes):
+            content.seek(0)
         try:
             with _as_os_errors():
                 self._store.put(key, content, mode="create" if once else "overwrite")

@@ -1,7 +1,6 @@
 """Uploaded features, kept under an id made from their content and time grid."""
 
 import hashlib
-import re
 import threading
 from contextlib import suppress
 from dataclasses import asdict
@@ -19,7 +18,7 @@ from plr.engine.pipeline import Encoded
 from plr.engine.refiner import Refiner
 from plr.extract.extractor import Extractor, extraction_of, video_grid
 from plr.formats.features import features_id_of, map_npy, to_npy
-from plr.jobs.blobs import Blobs
+from plr.jobs.blobs import Blobs, is_id
 from plr.jobs.videos import VideoStore
 from plr.schemas import StoredFeatures, as_json
 
@@ -120,7 +119,7 @@ class FeatureStore:
 
 
 def _key(features_id: str, suffix: str) -> str:
-    if not re.fullmatch("[0-9a-f]{32}", features_id):
+    if not is_id(features_id):
         raise _unknown(features_id)
     return f"features/{features_id}.{suffix}"
 

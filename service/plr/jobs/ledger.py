@@ -12,7 +12,6 @@ An idempotency key can bring an id back after a deletion. KEY is new each time, 
 
 import hashlib
 import json
-import re
 import secrets
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +24,7 @@ from pydantic import BaseModel
 from plr.core.errors import ConflictError, NotFoundError, TooNewError, some
 from plr.engine.bundle import refuse_newer
 from plr.job_schemas import JobItem, JobRequest, JobResult, JobState, JobStatus
-from plr.jobs.blobs import Blobs
+from plr.jobs.blobs import Blobs, is_id
 from plr.schemas import as_json
 
 FORMAT_VERSION = 1
@@ -91,7 +90,7 @@ class Ledger:
 
     def job(self, name: str) -> Job:
         with suppress(FileNotFoundError):
-            if re.fullmatch("[0-9a-f]{32}", name) and (content := self._blobs.read(f"jobs/{name}")):
+            if is_id(name) and (content := self._blobs.read(f"jobs/{name}")):
                 refuse_newer(f"job {name}", json.loads(content), FORMAT_VERSION)
                 return Job.model_validate_json(content)
         raise NotFoundError(f"there is no job {some([name])}; GET /jobs or plr jobs status lists them")

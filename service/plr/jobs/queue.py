@@ -39,7 +39,9 @@ class Queue:
         """Runs that are waiting or running are not added twice. If Redis is down, the next sweep adds them."""
         calls = [self._docket.call(_TASK, key=f"{job}-{run.start}")(job, run) for run in runs]
         try:
-            await asyncio.wait_for(self._docket.add_many(calls), _PATIENCE_SECONDS)
+            for execution in await asyncio.wait_for(self._docket.add_many(calls), _PATIENCE_SECONDS):
+                if execution.schedule_exception:
+                    raise execution.schedule_exception
         except (RedisError, OSError) as error:
             log.warning("Redis did not take job %s (%s); it will be queued again.", job, type(error).__name__)
 

@@ -130,8 +130,9 @@ class Runner:
         video = None if features_id is None else store.opened(features_id, item.rate, item.offset)
         found: dict[str, Any]
         if item.records or video is None:
-            options: dict[str, Any] = {name: value for name, value in item.records or () if value is not None}
-            found = dict(refiner.records(video, **{"min_confidence": item.min_confidence} | options))
+            options: dict[str, Any] = {"min_confidence": item.min_confidence}
+            options |= {name: value for name, value in item.records or () if value is not None}
+            found = dict(refiner.records(video, **options))
         else:
             if item.candidates is None:
                 reply = refiner.detect(video, min_confidence=item.min_confidence, progress=item.progress)

@@ -1,7 +1,6 @@
 """Uploaded videos, kept under an id made from their content."""
 
 import hashlib
-import re
 from contextlib import AbstractContextManager, suppress
 from typing import IO
 
@@ -9,7 +8,7 @@ from plr.core.errors import NotFoundError, some
 from plr.extract.frames import duration
 from plr.formats.features import features_id_of
 from plr.job_schemas import StudioTask
-from plr.jobs.blobs import Blobs
+from plr.jobs.blobs import Blobs, is_id
 from plr.schemas import StoredVideo, as_json
 
 
@@ -29,7 +28,7 @@ class VideoStore:
 
     def find(self, video_id: str) -> StoredVideo | None:
         with suppress(FileNotFoundError, ValueError):
-            if re.fullmatch("[0-9a-f]{32}", video_id):
+            if is_id(video_id):
                 return StoredVideo.model_validate_json(self._blobs.read(f"videos/{video_id}/about"))
         return None
 

@@ -43,6 +43,9 @@ class LabelStudio:
         link = task.media
         if re.match("(s3|gs|azure-blob)://", link):
             link = f"tasks/{task.id}/resolve/?fileuri={urlsafe_b64encode(link.encode()).decode()}"
+        elif link.startswith("upload/"):
+            # So it names an upload that it keeps in a bucket, and serves like any other.
+            link = f"data/{link}"
         # Cloud storage answers with a signed link. httpx sends no Authorization to another origin.
         with self._reply("GET", url := self._own_media(link), follow_redirects=url.path.endswith("/resolve/")) as reply:
             for chunk in reply.iter_bytes():

@@ -23,7 +23,6 @@ _ByVideo = dict[str, list[Segment]]
 
 @dataclass(frozen=True)
 class DetectionScores:
-    thresholds: Sequence[float]
     ap: dict[str, FloatArray]  # for each class of the truth, at each threshold, from 0 to 1
 
     @property
@@ -44,7 +43,7 @@ def score_detections(truth: Annotations, predictions: Annotations, thresholds: S
             ap[label] = _average_precision(_ranked_hits(spans, predicted.get(label, {}), list(thresholds)), count)
     if not ap:
         raise InputError("the truth has no segments to score against; check the file and --subset")
-    return DetectionScores(thresholds, ap)
+    return DetectionScores(ap)
 
 
 def by_class(annotations: Annotations) -> dict[str, _ByVideo]:

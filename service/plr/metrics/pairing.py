@@ -3,7 +3,16 @@
 import logging
 from collections import defaultdict
 
-from plr.core.annotations import TRAINED_ON, Annotations, Segment, Video, in_subset, subsets_of, without_ambiguous
+from plr.core.annotations import (
+    TRAINED_ON,
+    Annotations,
+    Segment,
+    Video,
+    in_subset,
+    only_labelled,
+    subsets_of,
+    without_ambiguous,
+)
 from plr.core.errors import InputError, about, some
 from plr.core.names import VideoIds
 from plr.core.segments import check_order
@@ -38,8 +47,7 @@ def pair(
         subset = choices[0]
 
     chosen = truth if subset is None else in_subset(truth, subset)
-    scored = {name: video for name, video in chosen.items() if video.segments is not None}
-    scored = without_ambiguous(scored, quiet=quiet)
+    scored = without_ambiguous(only_labelled(chosen), quiet=quiet)
     if known and not known.keys() & scored.keys():
         raise InputError(f"the truth has no labels for {some(known, 3)} in this subset; check --subset")
     counted = (name for name in found if name in scored or name not in truth)

@@ -32,7 +32,7 @@ SOURCE = Policy.model_validate(
         "min_confidence": 0.45,
     }
 )
-_WIDEST_MEDIAN = 1001
+_WIDEST_FILTER = 1001
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ def decode_runs(scales: Sequence[Posteriors], classes: Sequence[str], policy: Po
     """The runs of each class, with their mean posterior."""
     values, grid = fuse(scales, policy.fusion)
     mean, median = (odd_width(seconds, grid.rate) for seconds in (policy.mean_seconds, policy.median_seconds))
-    if median > _WIDEST_MEDIAN:
-        raise InputError(f"median_seconds spans {median} steps, and the limit is {_WIDEST_MEDIAN}; lower it")
+    if (widest := max(mean, median)) > _WIDEST_FILTER:
+        raise InputError(f"a filter spans {widest} steps, over {_WIDEST_FILTER}; lower mean_seconds or median_seconds")
     values = moving_median(moving_mean(values, mean), median)
     scores = np.log(values + 1e-10, dtype=np.float64)
     if policy.decoder == "viterbi":

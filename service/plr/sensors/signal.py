@@ -13,6 +13,8 @@ from plr.core.errors import InputError
 
 # A channel has dropped out once it is silent for this long, and for this many of its usual intervals.
 _DROPOUT_SECONDS, _DROPOUT_INTERVALS = 0.25, 5
+# The longest usual interval of a channel that is slower than the others.
+_SLOWEST_SECONDS = 60.0
 _AT_ONCE = 2**18
 
 
@@ -68,13 +70,18 @@ class Signal:
     @cached_property
     def _silence(self) -> FloatArray:
         """For each channel, the longest gap that is no dropout. A slow channel fills only some of the rows."""
-        parts = (self.values[first : first + _AT_ONCE] for first in range(0, len(self.values), _AT_ONCE))
-        counts = np.sum([np.isfinite(part).sum(axis=0) for part in parts], axis=0)
-        if not counts.all():
-            empty = int(counts.argmin())
+        intervals, seen = np.full(self.values.shape[1], np.nan), np.zeros(self.values.shape[1], np.bool_)
+        for first in range(0, len(self.values), _AT_ONCE):
+            for channel in np.flatnonzero(np.isnan(intervals)):
+                filled = np.flatnonzero(np.isfinite(self.values[first : first + _AT_ONCE, channel]))
+                seen[channel] |= len(filled) > 0
+                intervals[channel] = np.median(np.diff(filled)) if len(filled) > 4 else np.nan
+        if not seen.all():
+            empty = int(seen.argmin())
             name = repr(self.names[empty][:80]) if self.names else empty + 1
             raise InputError(f"channel {name} has no values; record it, or train without it")
-        return np.maximum(_DROPOUT_INTERVALS * len(self.values) / counts / self.rate, _DROPOUT_SECONDS)
+        seconds = np.minimum(np.nan_to_num(intervals, nan=1) / self.rate, max(_SLOWEST_SECONDS, 1 / self.rate))
+        return np.maximum(_DROPOUT_INTERVALS * seconds, _DROPOUT_SECONDS)
 
 
 def _averaged(times: FloatArray, readings: FloatArray) -> tuple[FloatArray, FloatArray]:
