@@ -29,7 +29,7 @@ def _timed(calls):
 
 def _commands(work, site, size):
     rows, candidates, videos, samples = SIZES[size]
-    (folder := work.folder / size).mkdir()
+    (folder := work.folder / f"survey-{size}").mkdir()
     for name in ("features", "signals"):
         (folder / name).mkdir()
     np.save(folder / "features" / "v.npy", work.features(rows, "small"))

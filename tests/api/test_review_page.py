@@ -100,3 +100,19 @@ def test_with_a_key_a_jobs_video_plays_beside_its_segments(footage, page, tmp_pa
         page.get_by_label("Label a file").set_input_files(footage.videos / "clip 4.mp4")
         expect(page.locator("#name")).to_have_text("clip 4")
         assert len(rows(page)) >= len(footage.truth["clip 4"])
+
+
+def test_a_job_of_records_is_reviewed_too(url, page, video):
+    with plr.Client(url) as client:
+        job = client.submit([{"id": "a", "features_id": client.upload(video.features)}], records={}).id
+        (result,) = until(lambda: list(client.results(job)))
+    page.goto(url)
+    page.get_by_label("Job").select_option(job)
+    expect(page.locator("#name")).to_have_text("a")
+
+    page.keyboard.press("x")
+    table = list(csv.DictReader(io.StringIO(downloaded(page, "csv").decode())))
+
+    least = min(result.records, key=lambda record: record.confidence)
+    assert [float(row["start"]) for row in table] == [record.start for record in result.records if record != least]
+    assert page.errors == []

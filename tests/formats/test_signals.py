@@ -44,6 +44,7 @@ SAVED = {
     "reordered": [",".join(line.split(",")[::-1]) for line in (HEADER, *ROWS)],
     "other columns": [f",user,note,{HEADER}", *(f"{n},7,fine,{row}" for n, row in enumerate(ROWS))],
     "a title and empty rows": ["Time series, wrist", "", HEADER, *ROWS[:9], "", ",,,,", *ROWS[9:], ""],
+    "a title above tabs": ["Time series, wrist", *(line.replace(",", "\t") for line in (HEADER, *ROWS))],
     "quoted": [",".join(f'"{cell}"' for cell in line.split(",")) for line in (HEADER, *ROWS)],
     "a closing comma": [HEADER, *(f"{row}," for row in ROWS)],
     "two files joined": [HEADER, *ROWS[:100], HEADER, *ROWS[100:]],

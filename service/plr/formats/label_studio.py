@@ -162,7 +162,7 @@ def dumps(annotations: Annotations, choices: Choices, kind: Kind, minimal: bool)
             records += _written_back(video, video.origin, choices)
         else:
             records.append(_record(name, video, choices, kind, None if minimal else _PLACES[scored]))
-    return json.dumps(records, ensure_ascii=False, indent=1) + "\n"
+    return json.dumps(records, ensure_ascii=False) + "\n"
 
 
 def _edges(segment: Segment, video: Video, kind: Kind | None, choices: Choices) -> Value:

@@ -63,19 +63,23 @@ class Layout:
     @classmethod
     def find(cls, head: str) -> "Layout | None":
         """None unless a header has a time column and another, and is not that of a table of intervals."""
-        for delimiter in ",;\t":
-            rows = list(islice(rows_of(head, delimiter), _MOST_ABOVE + _SAMPLE_ROWS))
-            # A title may mention time too, but has fewer cells.
-            headers = [place for place, (_, cells) in enumerate(rows[:_MOST_ABOVE]) if _time_column(cells) is not None]
-            if headers:
-                place = max(headers, key=lambda place: sum(map(bool, rows[place][1])))
-                (line, header), below = rows[place], [cells for _, cells in rows[place + 1 :]]
-                marks = [words & _INTERVAL for words in map(_words, header)]
-                if sum(map(bool, marks)) > 1 or marks[_time_column(header) or 0] or {"duration"} in marks:
-                    return None
-                decimals = Decimals.seen_in([c for cells in below for c in cells if is_number(c)], delimiter)
-                return cls(delimiter, "," if decimals.comma else ".", line, header, below, _time_column(header) or 0)
-        return None
+        tables = {mark: list(islice(rows_of(head, mark), _MOST_ABOVE + _SAMPLE_ROWS)) for mark in ",;\t"}
+        headers = [
+            (sum(map(bool, cells)), mark, place, time)
+            for mark, rows in tables.items()
+            for place, (_, cells) in enumerate(rows[:_MOST_ABOVE])
+            if (time := _time_column(cells)) is not None
+        ]
+        if not headers:
+            return None
+        # A title may mention time too, but has fewer cells.
+        _, delimiter, place, time = max(headers, key=lambda found: found[0])
+        (line, header), *rest = tables[delimiter][place:]
+        marks, below = [words & _INTERVAL for words in map(_words, header)], [cells for _, cells in rest]
+        if sum(map(bool, marks)) > 1 or marks[time] or {"duration"} in marks:
+            return None
+        decimals = Decimals.seen_in([cell for cells in below for cell in cells if is_number(cell)], delimiter)
+        return cls(delimiter, "," if decimals.comma else ".", line, header, below, time)
 
     @property
     def unit(self) -> float | None:

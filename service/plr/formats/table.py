@@ -94,11 +94,12 @@ def loads(content: str, label_column: str | None = None) -> Annotations:
     segments: dict[str, list[Segment]] = {}
     subsets: dict[str, str | None] = {}
     marks: dict[str, TrainedOn] = {}
+    folded = [name.casefold() for name in header]
     for line, cells in rows:
         with about(f"line {line}"):
-            if [cell.casefold() for cell in cells] == [name.casefold() for name in header]:
+            if cells[0].casefold() == folded[0] and [cell.casefold() for cell in cells] == folded:
                 continue
-            if any("\n" in cells[index] for index in columns.values() if index < len(cells)):
+            if "\n" in "".join(cells) and any("\n" in cells[i] for i in columns.values() if i < len(cells)):
                 raise InputError("a cell runs over several lines; check the quotation marks up to here")
             if any(cells[len(header) :]):
                 raise InputError(

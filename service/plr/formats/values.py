@@ -43,6 +43,8 @@ class Decimals:
         return cls(comma, point or not comma)
 
     def with_point(self, cell: str) -> str:
+        if not self.comma and "," not in cell:
+            return cell
         if _THOUSANDS.fullmatch(cell) and (self.comma == self.point or ("," in cell) != self.comma):
             raise InputError(
                 f"{cell!r} may be a decimal or hold a thousands separator; "

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,7 @@ from plr.metrics.detection import by_class, distinct_truth
 _RESAMPLES, _DRAWS_AT_ONCE = 10_000, 2**20
 
 
-@dataclass(frozen=True)
-class Counts:
+class Counts(NamedTuple):
     tp: int = 0
     fp: int = 0
     fn: int = 0
@@ -26,7 +26,7 @@ class Counts:
 
     @classmethod
     def total(cls, each: Iterable["Counts"]) -> "Counts":
-        return cls(*map(sum, zip(*map(astuple, each), strict=True)))
+        return cls(*map(sum, zip(*each, strict=True)))
 
     @property
     def precision(self) -> float:
