@@ -15,7 +15,7 @@ from plr.records.durations import _best_runs
 from plr.records.filters import moving_mean, moving_median
 from plr.records.fit import Labelled, fit_any, measure
 from plr.records.fusion import fuse, lbsa_weights
-from plr.records.habits import learn_habits
+from plr.records.habits import learn_habits, order_scores
 from plr.records.layer import SOURCE, records_of
 from plr.records.requests import given_evidence
 from plr.records.types import Posteriors, Records
@@ -160,6 +160,14 @@ def test_the_usual_order_settles_a_close_call():
     order = np.array([[0, 1.0, -1], [0, 0, 0], [0, 0, 0]])
 
     assert [best_timeline(found, np.ones((3, 2)), weight * order, 0.3).labels[1] for weight in (0, 1)] == [2, 1]
+
+
+def test_a_class_that_repeats_gains_little_from_it_and_its_rivals_lose():
+    habits = learn_habits([[Segment(n, n + 1, name) for n in range(30)] for name in "abcde"])
+
+    scores = order_scores(habits, "abcde")
+
+    assert scores[0, 1] < -3 < 0 < scores[0, 0] < 0.5
 
 
 def test_snap_follows_the_signal_and_restores_an_inverted_record():

@@ -14,6 +14,8 @@ from plr_train.training.calibration import HeldOut
 
 # A timeline has no second detections to keep out, so its floor starts below the threshold of `detect`.
 _OF_THRESHOLD = 0.75
+# A few held-out videos that went badly must not open the floor to everything.
+_LOWEST_START = 0.25
 
 
 def under(spec: ModelSpec, held: Sequence[HeldOut]) -> list[HeldOut]:
@@ -36,7 +38,9 @@ def fit_runs(held: Sequence[HeldOut], spec: ModelSpec) -> Policy:
 
 
 def fit_timeline(held: Sequence[HeldOut], spec: ModelSpec) -> tuple[Policy, RecordReport | None]:
-    start = spec.policy.changed(min_confidence=round(_OF_THRESHOLD * spec.calibration.min_confidence, 2))
+    start = spec.policy.changed(
+        min_confidence=max(round(_OF_THRESHOLD * spec.calibration.min_confidence, 2), _LOWEST_START)
+    )
     if not any(len(item.labels) for item in held):
         return start, None
     recordings = _labelled(held, spec)

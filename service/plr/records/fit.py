@@ -59,8 +59,7 @@ def fit_any(recordings: Sequence[Labelled]) -> Policy:
 def choices_for(policy: Policy, recordings: Sequence[Labelled]) -> Choices:
     """For its decoder. Top-K is never among them, and no limit on length can pass the labels' own."""
     if policy.decoder == "detections":
-        floors = [round(min(share * policy.min_confidence, 0.9), 2) for share in (0.6, 1.3, 1.6)]
-        return {"order": (0.0, 0.4, 1.2), "min_confidence": floors}
+        return {"order": (0.0, 0.75, 1.5), "min_confidence": (0.2, 0.3, 0.4, 0.5)}
     scales = recordings[0].evidence.scales()
     hop = 1 / scales[0].grid.rate
     widths = [steps * hop for steps in (0, 3, 5, 7, 15) if steps * hop <= 600]

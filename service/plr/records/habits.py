@@ -58,9 +58,13 @@ def _smoothed(counts: FloatArray) -> tuple[FloatArray, FloatArray]:
 
 
 def order_scores(habits: Mapping[str, Habit], classes: Sequence[str]) -> FloatArray:
-    """[C, C]: the log of how much likelier a class is after another than anywhere."""
+    """[C, C]: the log of how much likelier a class is after another than anywhere, less what it is on average.
+
+    Without that, a class that repeats would be rewarded for every further record, right or wrong.
+    """
     after, overall = _smoothed(_counts(habits, classes, "followed_by"))
-    return np.log(after / overall)
+    scores = np.log(after / overall)
+    return scores - (after * scores).sum(axis=1, keepdims=True)
 
 
 def run_transitions(habits: Mapping[str, Habit], classes: Sequence[str]) -> FloatArray:
