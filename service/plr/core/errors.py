@@ -2,8 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 
 class PlrError(Exception):
@@ -38,13 +37,21 @@ class SetupError(PlrError):
     """This installation or machine cannot do what was asked."""
 
 
-@contextmanager
-def about(subject: object) -> Iterator[None]:
-    """Put `subject` (a file, a video, a line) in front of any input error raised inside."""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{subject}: {error}") from None
+class about:
+    """Put `subject` (a file, a video, a line) in front of any input error raised inside.
+
+    Readers enter it for every row, where a generator would take several times as long.
+    """
+
+    def __init__(self, subject: object) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if isinstance(error, InputError):
+            raise type(error)(f"{self._subject}: {error}") from None
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:

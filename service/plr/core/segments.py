@@ -51,11 +51,11 @@ def soft_nms(
         tried = min(max(tried, _FEWEST_TRIED), len(live))
         best = np.flatnonzero(live >= np.partition(live, -tried)[-tried])
         best = np.sort(best[np.argsort(-live[best], kind="stable")[:tried]])
-        one, other, overlap = overlapping(apart[best], apart[best])
+        one, other, overlap = _overlaps(apart[best], apart[best])
         ahead = (live[best[one]] > live[best[other]]) | ((live[best[one]] == live[best[other]]) & (one < other))
         chosen = np.delete(best, other[ahead & (overlap > (0 if sigma < np.inf else drop_above))])
         picks, decayed = np.concatenate([picks, left[chosen]]), np.concatenate([decayed, live[chosen]])
-        _, near, overlap = overlapping(apart[chosen], apart)
+        _, near, overlap = _overlaps(apart[chosen], apart)
         np.multiply.at(live, near, np.exp(overlap**2 / -sigma) * (overlap <= drop_above))
         live[chosen], tried = -1.0, 5 * len(chosen)
         if len(picks) >= limit:
@@ -64,13 +64,25 @@ def soft_nms(
     return picks[order], decayed[order]
 
 
-def overlapping(spans: FloatArray, ordered: FloatArray) -> tuple[IntArray, IntArray, FloatArray]:
+def _overlaps(spans: FloatArray, ordered: FloatArray) -> tuple[IntArray, IntArray, FloatArray]:
     """Index pairs that include all that overlap, and their tIoU. `ordered` is sorted by start."""
     firsts = np.maximum.accumulate(ordered[:, 1]).searchsorted(spans[:, 0])
     counts = np.maximum(ordered[:, 0].searchsorted(spans[:, 1]) - firsts, 0)
     own = np.arange(len(spans)).repeat(counts)
     others = np.arange(len(own)) + (firsts - counts.cumsum() + counts).repeat(counts)
     return own, others, tiou(spans.take(own, axis=0), ordered.take(others, axis=0))
+
+
+def pairs_within(
+    spans: FloatArray, groups: IntArray, others: FloatArray, other_groups: IntArray
+) -> tuple[IntArray, IntArray]:
+    """Index pairs of one group that include all that overlap."""
+    # By their ranks, the edges of all groups can be laid end to end without rounding.
+    values, ranks = np.unique(np.concatenate([spans, others]), return_inverse=True)
+    apart = ranks.reshape(-1, 2) + len(values) * np.concatenate([groups, other_groups])[:, None] * 1.0
+    order = np.argsort(apart[len(spans) :, 0], kind="stable")
+    own, theirs, _ = _overlaps(apart[: len(spans)], apart[len(spans) :][order])
+    return own, order[theirs]
 
 
 def distinct(spans: FloatArray, scores: FloatArray, groups: IntArray, most_tiou: float = RIGHT_TIOU) -> IntArray:

@@ -11,6 +11,7 @@ from plr.core.errors import InputError
 
 # A spreadsheet runs such a cell as a formula unless an apostrophe comes first.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_FENCE = re.compile(r"```\w*")
 _MOST_ABOVE = 200
 NOT_UTF8 = 'this is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")'
 
@@ -25,8 +26,10 @@ def rows_of(content: str, delimiter: str) -> Iterator[Row]:
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if any(cells) and not re.fullmatch(r"```\w*", "".join(cells)):
-                yield reader.line_num, [c[1:] if c[:1] == "'" and FORMULA.match(c) else c for c in cells]
+            if "'" in (joined := "".join(cells)):
+                cells = [c[1:] if c[:1] == "'" and FORMULA.match(c) else c for c in cells]
+            if joined and not _FENCE.fullmatch(joined):
+                yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}; check the quotation marks") from None
 

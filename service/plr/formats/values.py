@@ -55,7 +55,7 @@ class Decimals:
 
 def number(value: object, name: str) -> float:
     try:
-        if isinstance(value, bool) or not isinstance(value, str | int | float):
+        if isinstance(value, bool) or not isinstance(value, (str, int, float)):
             raise ValueError
         result = float(value)
     except (ValueError, OverflowError):
@@ -67,7 +67,7 @@ def number(value: object, name: str) -> float:
 
 def seconds(value: object, name: str) -> float:
     """Seconds, m:ss.s or h:mm:ss.s."""
-    if isinstance(value, str) and (clock := _CLOCK.fullmatch(value.strip())):
+    if isinstance(value, str) and ":" in value and (clock := _CLOCK.fullmatch(value.strip())):
         return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
     return number(value, name)
 
@@ -84,7 +84,7 @@ def trained_on(value: object) -> TrainedOn | None:
 
 def text(value: object, name: str) -> str | None:
     """A label or a subset; None where it is blank."""
-    if isinstance(value, bool) or not isinstance(value, str | int | None):
+    if isinstance(value, bool) or not (value is None or isinstance(value, (str, int))):
         raise InputError(f"{name} is {value!r:.60}; give one name, as text")
     return None if value is None else clean(str(value)) or None
 

@@ -13,10 +13,8 @@ from numpy.typing import NDArray
 from plr.core.annotations import Annotations, Segment, spans_of
 from plr.core.arrays import FloatArray
 from plr.core.errors import InputError
-from plr.core.segments import overlapping, tiou
-
-# The toolkit drops true segments shorter than this, and copies that agree within it. In seconds.
-_RESOLUTION = 1e-3
+from plr.core.segments import tiou
+from plr.metrics.grouping import Grouped, Groups
 
 _ByVideo = dict[str, list[Segment]]
 
@@ -35,33 +33,28 @@ class DetectionScores:
 
 
 def score_detections(truth: Annotations, predictions: Annotations, thresholds: Sequence[float]) -> DetectionScores:
-    true, predicted = by_class(truth), by_class(predictions)
+    numbers: Groups = {}
+    grouped, predicted = Grouped.of_truth(truth, numbers), _by_class(predictions)
+    order = np.argsort(grouped.groups, kind="stable")
+    parts = np.split(grouped.spans[order], grouped.groups[order].searchsorted(np.arange(1, len(numbers))))
+    true: defaultdict[str, dict[str, FloatArray]] = defaultdict(dict)
+    for (video, label), spans in zip(numbers, parts, strict=False):
+        true[label][video] = spans
     ap = {}
     for label in sorted(true):
-        spans = {video: distinct_truth(spans_of(segments)) for video, segments in true[label].items()}
-        if count := sum(map(len, spans.values())):
-            ap[label] = _average_precision(_ranked_hits(spans, predicted.get(label, {}), list(thresholds)), count)
+        if count := sum(map(len, true[label].values())):
+            ap[label] = _average_precision(_ranked_hits(true[label], predicted.get(label, {}), list(thresholds)), count)
     if not ap:
         raise InputError("the truth has no segments to score against; check the file and --subset")
     return DetectionScores(ap)
 
 
-def by_class(annotations: Annotations) -> dict[str, _ByVideo]:
+def _by_class(annotations: Annotations) -> dict[str, _ByVideo]:
     grouped: defaultdict[str, _ByVideo] = defaultdict(lambda: defaultdict(list))
     for name, video in annotations.items():
         for segment in video.segments or ():
             grouped[segment.label or ""][name].append(segment)
     return grouped
-
-
-def distinct_truth(spans: FloatArray) -> FloatArray:
-    spans = spans[spans[:, 1] - spans[:, 0] >= _RESOLUTION]
-    order = np.argsort(spans[:, 0], kind="stable")
-    if not (np.diff(spans[order, 0]) <= _RESOLUTION).any():
-        return spans
-    one, other, _ = overlapping(spans, spans[order])
-    copies = (np.abs(spans[one] - spans[order[other]]) <= _RESOLUTION).all(axis=1) & (order[other] < one)
-    return np.delete(spans, one[copies], axis=0)
 
 
 def _ranked_hits(true: dict[str, FloatArray], predicted: _ByVideo, thresholds: list[float]) -> NDArray[np.bool_]:

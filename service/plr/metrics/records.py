@@ -1,16 +1,16 @@
 """Scores of whole records. A record is right if it alone matches a true one of its class, with an IoU above 0.5."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from plr.core.annotations import Annotations, spans_of
+from plr.core.annotations import Annotations
 from plr.core.arrays import FloatArray, IntArray
-from plr.core.segments import RIGHT_TIOU, overlapping
-from plr.metrics.detection import by_class, distinct_truth
+from plr.core.segments import RIGHT_TIOU, pairs_within, tiou
+from plr.metrics.grouping import Grouped, Groups
 
 _RESAMPLES, _DRAWS_AT_ONCE = 10_000, 2**20
 
@@ -64,37 +64,43 @@ class RecordScores:
 
 
 def score_records(truth: Annotations, predictions: Annotations) -> RecordScores:
-    true, predicted = by_class(truth), by_class(predictions)
+    numbers: Groups = {}
+    true, found = Grouped.of_truth(truth, numbers), Grouped.of(predictions, numbers)
     classes, recordings = defaultdict(list), defaultdict(list)
-    for label in sorted(true.keys() | predicted.keys()):
-        wanted, found = true.get(label, {}), predicted.get(label, {})
-        for name in sorted(wanted.keys() | found.keys()):
-            counts = _match(distinct_truth(spans_of(wanted.get(name, ()))), spans_of(found.get(name, ())))
+    for (name, label), counts in zip(numbers, _match(true, found, len(numbers)), strict=True):
+        if any(counts):
             classes[label].append(counts)
             recordings[name].append(counts)
-    return RecordScores(*({key: Counts.total(each) for key, each in by.items()} for by in (classes, recordings)))
+    return RecordScores(*({key: Counts.total(by[key]) for key in sorted(by)} for by in (classes, recordings)))
 
 
-def _match(true: FloatArray, found: FloatArray) -> Counts:
-    """The best overlaps are paired first."""
-    if not (len(true) and len(found)):
-        return Counts(fp=len(found), fn=len(true))
-    true = true[np.argsort(true[:, 0], kind="stable")]
-    ours, theirs, iou = overlapping(found, true)
+def _match(true: Grouped, found: Grouped, groups: int) -> Iterator[Counts]:
+    """For each group. The best overlaps are paired first."""
+    ours, theirs = pairs_within(*found, *true)
+    one, other = found.spans[ours], true.spans[theirs]
+    iou = tiou(one, other)
     good = np.flatnonzero(iou > RIGHT_TIOU)
-    used, claimed, iou_sum = set(), set(), 0.0
-    for pair in good[np.argsort(-iou[good], kind="stable")]:
+    used, claimed, hits = set(), set(), []
+    for pair in good[np.argsort(-iou[good], kind="stable")].tolist():
         if ours[pair] not in used and theirs[pair] not in claimed:
             used.add(ours[pair])
             claimed.add(theirs[pair])
-            iou_sum += float(iou[pair])
-    shared = np.minimum(found[ours, 1], true[theirs, 1]) - np.maximum(found[ours, 0], true[theirs, 0])
+            hits.append(pair)
+    shared = np.minimum(one[:, 1], other[:, 1]) - np.maximum(one[:, 0], other[:, 0])
 
-    def holding(holders: IntArray, held: FloatArray) -> int:
-        return int(np.count_nonzero(np.bincount(holders[shared > np.diff(held)[:, 0] / 2]) > 1))
+    def holding(holders: IntArray, held: FloatArray) -> IntArray:
+        return np.flatnonzero(np.bincount(holders[shared > np.diff(held)[:, 0] / 2]) > 1)
 
-    split, merged = holding(theirs, found[ours]), holding(ours, true[theirs])
-    return Counts(len(used), len(found) - len(used), len(true) - len(used), split, merged, iou_sum)
+    matched, split, merged = (
+        found.groups[ours[hits]],
+        true.groups[holding(theirs, one)],
+        found.groups[holding(ours, other)],
+    )
+    tp, predicted, wanted, *rest = (
+        np.bincount(each, minlength=groups) for each in (matched, found.groups, true.groups, split, merged)
+    )
+    columns = tp, predicted - tp, wanted - tp, *rest, np.bincount(matched, iou[hits], groups)
+    return map(Counts._make, zip(*(column.tolist() for column in columns), strict=True))
 
 
 def bootstrap_interval(values: Iterable[float]) -> tuple[float, float]:
