@@ -33,7 +33,7 @@ def export_graphs(model: Model, spec: ModelSpec, *others: Precision) -> dict[str
         "detector": (model.detector, latent, Proposed._fields),
     }
     if spec.classifiers and spec.sensing:
-        windows = torch.zeros(_CANDIDATES, max(spec.classifiers.samples(spec.sensing)[0]), spec.sensing.channels)
+        windows = torch.zeros(_CANDIDATES, spec.classifiers.longest(spec.sensing), spec.sensing.channels)
         axes = {name: {0: "windows"} for name in ("windows", "chances")}
         graphs["detector"] = to_onnx(wide.pop("detector")[0], {"windows": windows}, ["chances"], axes)
     for part, (module, rows, outputs) in wide.items():

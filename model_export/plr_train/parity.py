@@ -36,7 +36,7 @@ def check_parity(
         latent = reference.encode(features)
         pairs = [(latent, exported.encode(features))]
         if spec.classifiers and spec.sensing:
-            samples, length = samples_in(features, spec.sensing), max(spec.classifiers.samples(spec.sensing)[0])
+            samples, length = samples_in(features, spec.sensing), spec.classifiers.longest(spec.sensing)
             windows = windows_at(samples, np.arange(min(rows, 32)) * spec.sensing.samples, length)
             pairs.append((reference.classify(windows), exported.classify(windows)))
         else:

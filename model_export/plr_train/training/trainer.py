@@ -138,7 +138,7 @@ class Trainer:
         sensing, classifiers = self.dataset.sensing, self.options.classifiers
         assert sensing
         assert classifiers
-        return WindowSampler(self.dataset.videos, sensing, max(classifiers.samples(sensing)[0]))
+        return WindowSampler(self.dataset.videos, sensing, classifiers.longest(sensing))
 
     def _pseudo_labelled(self, index: int) -> LabelledVideo:
         own = self.pseudo_labels.take(self.pseudo_labels.videos == index)

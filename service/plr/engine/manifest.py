@@ -63,6 +63,10 @@ class Classifiers(_Stored):
         *lengths, hop = (max(round(seconds * sensing.sample_rate), 1) for seconds in (*self.scales, self.hop))
         return lengths, hop
 
+    def longest(self, sensing: Sensing) -> int:
+        """The samples that the graph takes for each step, of which the other scales read the middle."""
+        return max(self.samples(sensing)[0])
+
 
 class Synthesis(_Stored):
     """The random draws that the refiner graph takes."""
