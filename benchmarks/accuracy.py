@@ -17,13 +17,13 @@ import numpy as np
 
 from cases import THRESHOLDS, Case
 from plr import Client
-from plr.api.server import Server
 from plr.core.annotations import Segment, Video, spans_of
 from plr.core.segments import class_overlaps
 from plr.formats.files import read_annotations
 from plr.metrics.detection import claims, score_detections
 from plr.metrics.records import score_records
 from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
+from plr.server.server import Server
 from plr.settings import Settings
 
 METHODS = {"plr": [], "paper-refiner": ["--method", "paper", "--set", "unlabelled_share=0"]}

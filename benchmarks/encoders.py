@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from plr.cli.sources import frame_encoder
-from plr.extract.extractor import Extractor
-from plr.extract.frames import sample
-from plr.extract.videos import video_files
 from plr.formats.files import read_annotations
+from plr.inputs.video.extractor import Extractor
+from plr.inputs.video.folder import video_files
+from plr.inputs.video.frames import sample
 from plr.settings import Settings
 
 CANDIDATES = [
@@ -52,22 +52,22 @@ def edge_errors(features, times, segments):
 
 def measure(extractor, files, labels):
     """The encoder alone gets the same pictures in the same batches, straight after each video's extraction."""
-    extraction, whole, alone, count, videos, errors = extractor.extraction, 0, 0, 0, [], []
+    video_spec, whole, alone, count, videos, errors = extractor.video_spec, 0, 0, 0, [], []
     for name, path in files.items():
         with path.open("rb") as file:
-            pictures = np.stack([picture for picture, _ in sample(file, extraction.rate, extraction.size)])
+            pictures = np.stack([picture for picture, _ in sample(file, video_spec.rate, video_spec.size)])
             began = time.perf_counter()
             features = extractor.extract(file)
         between = time.perf_counter()
         for first in range(0, len(pictures), extractor.batch):
             extractor.encode(pictures[first : first + extractor.batch])
         whole, alone, count = whole + between - began, alone + time.perf_counter() - between, count + len(pictures)
-        times, segments = extraction.grid.to_seconds(np.arange(len(features))), labels[name].segments
+        times, segments = video_spec.grid.to_seconds(np.arange(len(features))), labels[name].segments
         classes = [next((s.label for s in segments if s.start <= at < s.end), None) for at in times]
         videos.append((features - features.mean(axis=0), np.array(classes, object)))
         errors += edge_errors(features, times, segments)
     print(
-        f"{extraction}: {count / whole:.1f} frames a second, {alone / whole:.0%} of the encoder's own rate; "
+        f"{video_spec}: {count / whole:.1f} frames a second, {alone / whole:.0%} of the encoder's own rate; "
         f"classes {class_accuracy(videos):.2f}, edge {np.mean(errors):.2f} s",
         flush=True,
     )

@@ -17,9 +17,9 @@ import numpy as np
 import plr
 from deployment import Deployment
 from plr.core.grid import TimeGrid
-from plr.job_schemas import JobResult
-from plr.jobs.blobs import Blobs
-from plr.jobs.ledger import Ledger
+from plr.schemas.jobs import JobResult
+from plr.store.blobs import Blobs
+from plr.store.ledger import Ledger
 
 
 def megabytes(process, field="VmRSS"):

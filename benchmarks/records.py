@@ -27,10 +27,10 @@ from plr.formats.replies import timeline_video
 from plr.metrics.plots import save_timeline
 from plr.metrics.records import score_records
 from plr.metrics.refinement import calibration_error
-from plr.record_schemas import Policy
-from plr.records.fit import Labelled, choices_for, fit_policy
-from plr.records.layer import SOURCE
-from plr.records.requests import timeline
+from plr.schemas.records import Policy
+from plr.timeline.fit import Labelled, choices_for, fit_policy
+from plr.timeline.layer import SOURCE
+from plr.timeline.requests import timeline
 from published_decoder import PublishedDecoder
 
 SAMPLE_RATE, USER = 50, r"user\d+"

@@ -12,10 +12,10 @@ import pandas as pd
 
 from plr.cli.terminal import print_table
 from plr.core.annotations import Segment
-from plr.record_schemas import Scale
-from plr.records.habits import learn_habits
-from plr.records.layer import SOURCE, records_of
-from plr.records.requests import given_evidence
+from plr.schemas.records import Scale
+from plr.timeline.class_priors import learn_class_priors
+from plr.timeline.layer import SOURCE, records_of
+from plr.timeline.requests import given_evidence
 
 CLASSES = ["background", *"abcdefgh"]
 # The same filters and Viterbi as the source preset.
@@ -36,7 +36,7 @@ def decoders(peer):
     for steps in (600, 7200, 86_400):
         values, truth = noisy_posteriors(steps)
         evidence = given_evidence([Scale(values=values)], CLASSES)
-        durations = SOURCE.changed(decoder="durations", habits=learn_habits([truth]))
+        durations = SOURCE.changed(decoder="durations", habits=learn_class_priors([truth]))
 
         def median(call, *arguments):
             return 1000 * float(np.median(repeat(lambda: call(*arguments), number=1, repeat=7)))

@@ -15,8 +15,8 @@ import numpy as np
 import plr
 from deployment import PLR, Deployment, free_port
 from plr.core.annotations import Segment, Video
-from plr.formats.features import to_npy
 from plr.formats.files import write_annotations
+from plr.inputs.npy import to_npy
 from workloads import WIDTHS, in_turns, show
 
 _REFERENCE_EVALUATOR = """

@@ -10,8 +10,8 @@ import pandas as pd
 from deployment import PLR, Deployment
 from plr.cli.terminal import print_table
 from plr.core.annotations import Segment, Video
-from plr.formats.features import to_npy
 from plr.formats.files import write_annotations
+from plr.inputs.npy import to_npy
 from workloads import CLASSES, GRID
 
 # Rows of one video, its candidates, videos of 100 labels, and samples of a signal.

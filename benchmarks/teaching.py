@@ -24,7 +24,7 @@ from plr.core.annotations import Segment, Video, spans_of
 from plr.core.files import write_file
 from plr.core.segments import class_overlaps
 from plr.engine.pipeline import Pipeline
-from plr.formats.folder import FeatureFolder
+from plr.inputs.folder import FeatureFolder
 from plr.metrics.detection import score_detections
 from plr_train.data.dataset import load_dataset
 from plr_train.data.selection import Selection
@@ -97,13 +97,13 @@ def score(case, run, on):
     spec, truth, found = run.result(), case.scored(on), defaultdict(dict)
     pipeline = Pipeline(TorchNetwork(Model(*load_parts(run))), spec)
     for name, _, video in encoded(case, pipeline, spec, truth):
-        moved = pipeline.find(video, spec.calibration.trust)
+        moved = pipeline.find(video, spec.calibration.evidence_scale)
         spans, labels, scores = pipeline.detections(video)
         if spec.decoding.classless:
             labels = pipeline.move(video, spans, labels, 0, 0).labels
         outputs = {
-            "mAP": (moved.spans, moved.labels, spec.calibration.detected(moved.support)),
-            "uncalibrated": (moved.spans, moved.labels, run.record.spec.calibration.detected(moved.support)),
+            "mAP": (moved.spans, moved.labels, spec.calibration.detected(moved.confidence_logits)),
+            "uncalibrated": (moved.spans, moved.labels, run.record.spec.calibration.detected(moved.confidence_logits)),
             "detector alone": (spans, labels, scores),
         }
         for key, columns in outputs.items():
@@ -124,7 +124,7 @@ def pseudo_label_tiou(case, run):
     spec = spec.model_copy(update={"decoding": spec.decoding.model_copy(update={"min_score": 0.2})})
     pipeline, pairs = Pipeline(TorchNetwork(Model(*first_teacher(run))), spec), []
     for _, truth, video in encoded(case, pipeline, spec, case.scored("dev")):
-        moved, true = pipeline.find(video, spec.calibration.trust), truth.segments
+        moved, true = pipeline.find(video, spec.calibration.evidence_scale), truth.segments
         labels = [spec.classes[label] for label in moved.labels]
         both = (class_overlaps(s, labels, spans_of(true), [t.label for t in true]) for s in (moved.given, moved.spans))
         pairs += zip(*(overlaps.max(axis=1) for overlaps in both), strict=True)

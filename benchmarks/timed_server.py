@@ -44,7 +44,7 @@ if sys.argv[1] == "litserve":
 if __name__ == "__main__":
     kind, model, port = sys.argv[1:]
     if kind == "plr":
-        from plr.api.server import Server
+        from plr.server.server import Server
         from plr.settings import Settings
 
         Server(model, "127.0.0.1", int(port), Settings.load()).run()

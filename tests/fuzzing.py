@@ -15,20 +15,22 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from plr.api.review import _download
 from plr.core.annotations import Segment, Video
 from plr.core.errors import InputError
-from plr.formats.arrays import read_table
-from plr.formats.choices import Choices
-from plr.formats.features import map_npy, to_npy
 from plr.formats.files import WRITTEN, dumps, format_of, read_annotations
-from plr.formats.signals import SignalTable
-from plr.job_schemas import JobRequest
+from plr.formats.options import FormatOptions
+from plr.inputs.arrays import read_table
+from plr.inputs.npy import map_npy, to_npy
+from plr.inputs.signals.features import features_of
+from plr.inputs.signals.table import SignalTable
 from plr.labelstudio.config import Config, ready_config
-from plr.record_schemas import Policy, RecordsRequest
-from plr.records.requests import given_evidence, policy_of, timeline
-from plr.schemas import RefineRequest, Sensing, parse
-from plr.sensors.features import features_of
+from plr.schemas.base import parse
+from plr.schemas.jobs import JobRequest
+from plr.schemas.models import SignalFeatureSpec
+from plr.schemas.records import Policy, RecordsRequest
+from plr.schemas.tasks import RefineRequest
+from plr.server.review import _download
+from plr.timeline.requests import given_evidence, policy_of, timeline
 
 _VIDEOS = {"a": Video([Segment(1, 2.5, "jump"), Segment(3, 4, "run", extra={"note": "x"})], "train", 5, 10)}
 _SIGNAL = "time_s,x,y,label\n" + "".join(f"{n / 10},{n % 3}.5,-1,{'ab'[n > 3]}\n" for n in range(8))
@@ -66,17 +68,17 @@ def _in_file(name, read, content):
 
 def _annotations(path):
     """Whatever is read can be written, too."""
-    videos = read_annotations(path, Choices(10))
+    videos = read_annotations(path, FormatOptions(10))
     for format in {"csv", "activitynet", "elan", format_of(path)} & set(WRITTEN):
-        dumps(videos, format, Choices(10, as_given=True))
+        dumps(videos, format, FormatOptions(10, as_given=True))
 
 
 def _signal(content):
-    sensing = Sensing(channels=2, names=("x", "y"), rate=2.5, samples=4)
-    signal = SignalTable.of(io.BytesIO(content), "").signal_for(sensing)
+    signal_spec = SignalFeatureSpec(channels=2, names=("x", "y"), rate=2.5, samples=4)
+    signal = SignalTable.of(io.BytesIO(content), "").signal_for(signal_spec)
     # Hours of dropout are slow, and nothing new.
     if not 1e3 < signal.seconds < 1e6:
-        features_of(signal, sensing)
+        features_of(signal, signal_spec)
 
 
 def _records(content):
@@ -89,7 +91,7 @@ def _records(content):
 def _targets():
     files = {name: text.encode() for name, text in _FILES.items()}
     for format in WRITTEN:
-        ((name, content),) = dumps(_VIDEOS, format, Choices(10)).items()
+        ((name, content),) = dumps(_VIDEOS, format, FormatOptions(10)).items()
         files[format + Path(name).suffix] = content
     for name, content in files.items():
         yield name, (partial(_in_file, name, _annotations), content)

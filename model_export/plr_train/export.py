@@ -23,7 +23,7 @@ def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
     """A finished run's networks, on the CPU. The detector's weights are their moving average."""
     record = run.record
     sizes = record.spec.width, len(record.spec.classes)
-    learner = Learner(*sizes, record.options, record.spec.sensing)
+    learner = Learner(*sizes, record.options, record.spec.signal_spec)
     edges = None if record.options.refiner == "paper" else EdgeModel(*sizes, record.folds)
     try:
         learner.load_state_dict(part_of(run.load(record.last_stage) or {}, "average"))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from plr.core.errors import InputError, SetupError, missing_extra
-from plr.engine.runtime import open_session
+from plr.runtime import open_session
 from plr.settings import Compute
 from plr_train.graphs import to_onnx
 from plr_train.parity import TOLERANCE

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from plr.engine.manifest import ModelSpec, Part, graph_name
-from plr.engine.network import Proposed, Query, Refined, fixed_draws
+from plr.engine.network import QUERY_INPUTS, Proposed, Refined, fixed_draws
 from plr.settings import Precision
 from plr_train.models.model import Model
 from plr_train.precision import with_int8, with_short_floats
@@ -26,14 +26,14 @@ def export_graphs(model: Model, spec: ModelSpec, *others: Precision) -> dict[str
     spans = torch.tensor([0.0, 9.0]).repeat(_VIDEOS, _CANDIDATES, 1)
     labels = torch.zeros(_VIDEOS, _CANDIDATES, dtype=torch.int64)
     query = spans, labels, torch.ones(1), torch.ones(1), *map(torch.from_numpy, fixed_draws(spec.synthesis))
-    asked = dict(zip(Query._fields, query, strict=True))
+    asked = dict(zip(QUERY_INPUTS, query, strict=True))
     graphs = {"refiner": _export(model.refiner, {"rows": latent, "mask": mask, **asked}, Refined._fields)}
     wide: dict[Part, tuple[nn.Module, Tensor, Sequence[str]]] = {
         "encoder": (model.encoder, features, ["latent"]),
         "detector": (model.detector, latent, Proposed._fields),
     }
-    if spec.classifiers and spec.sensing:
-        windows = torch.zeros(_CANDIDATES, spec.classifiers.longest(spec.sensing), spec.sensing.channels)
+    if spec.classifiers and spec.signal_spec:
+        windows = torch.zeros(_CANDIDATES, spec.classifiers.longest(spec.signal_spec), spec.signal_spec.channels)
         axes = {name: {0: "windows"} for name in ("windows", "chances")}
         graphs["detector"] = to_onnx(wide.pop("detector")[0], {"windows": windows}, ["chances"], axes)
     for part, (module, rows, outputs) in wide.items():

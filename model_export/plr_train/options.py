@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
-from plr.core.errors import InputError, some
+from plr.core.errors import InputError, quoted
 from plr.engine.manifest import Classifiers, Decoding
-from plr.schemas import parse
+from plr.schemas.base import parse
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -137,7 +137,7 @@ class Options(FirstStage):
     @classmethod
     def preset(cls, name: str, /, **changes: Any) -> "Options":
         if name not in PRESETS:
-            raise InputError(f"there is no preset {name!r}; choose one of {some(PRESETS)}")
+            raise InputError(f"there is no preset {name!r}; choose one of {quoted(PRESETS)}")
         if changes.get("detector") == "windows":
             if name != "small" or changes.get("method") in ("paper", "mean-teacher"):
                 raise InputError("--detector windows has no other preset or method; leave those out")

@@ -8,7 +8,7 @@ from plr.core.arrays import FloatArray
 from plr.core.errors import SetupError
 from plr.engine.manifest import ModelSpec
 from plr.engine.network import Network, Query, fixed_draws
-from plr.sensors.features import samples_in, windows_at
+from plr.inputs.signals.features import samples_in, windows_at
 
 LENGTHS = (1, 31, 33, 577, 2305)
 # As a share of an output's largest value. Rounding stays far below this, and a wrong graph far above.
@@ -27,7 +27,7 @@ def check_parity(
 ) -> float:
     """Compare all outputs on random features of this mean and spread -> the largest relative difference"""
     rng = np.random.default_rng(0)
-    tolerance, trust = np.array([[0.1], [1.0]], np.float32)
+    tolerance, evidence_scale = np.array([[0.1], [1.0]], np.float32)
     # A windowed detector never sees more than one window, and its memory is sized for that.
     most = window.before + window.rows + window.after if (window := spec.decoding.windowing) else None
     worst = 0.0
@@ -35,9 +35,9 @@ def check_parity(
         features = (mean + std * rng.standard_normal((rows, spec.width))).astype(np.float32)
         latent = reference.encode(features)
         pairs = [(latent, exported.encode(features))]
-        if spec.classifiers and spec.sensing:
-            samples, length = samples_in(features, spec.sensing), spec.classifiers.longest(spec.sensing)
-            windows = windows_at(samples, np.arange(min(rows, 32)) * spec.sensing.samples, length)
+        if spec.classifiers and spec.signal_spec:
+            samples, length = samples_in(features, spec.signal_spec), spec.classifiers.longest(spec.signal_spec)
+            windows = windows_at(samples, np.arange(min(rows, 32)) * spec.signal_spec.samples, length)
             pairs.append((reference.classify(windows), exported.classify(windows)))
         else:
             pairs += zip(reference.propose(latent[:most]), exported.propose(latent[:most]), strict=True)
@@ -45,7 +45,7 @@ def check_parity(
             starts = rng.uniform(-0.5, rows - 1, count)
             spans = np.stack([starts, starts + rng.uniform(0.5, min(rows, 200), count)], axis=1)
             labels = rng.integers(-1, len(spec.classes), count)
-            query = Query(spans.astype(np.float32), labels, tolerance, trust, *fixed_draws(spec.synthesis))
+            query = Query(spans.astype(np.float32), labels, tolerance, evidence_scale, *fixed_draws(spec.synthesis))
             ours, theirs = reference.refine(latent, query), exported.refine(latent, query)
             # Rounding may break a near tie between two classes either way, and the rest follows the class.
             same = ours.predicted == theirs.predicted

@@ -16,20 +16,13 @@ from numpy.typing import ArrayLike
 
 from plr.core.errors import ConflictError, InputError, NotFoundError, PlrError, UnavailableError
 from plr.core.grid import TimeGrid
-from plr.formats.features import features_id_of, to_npy
-from plr.job_schemas import JobList, JobRequest, JobResult, JobStatus
-from plr.record_schemas import RecordsRequest, Timeline
-from plr.schemas import (
-    DEFAULT_TOLERANCE,
-    DetectRequest,
-    FeatureFields,
-    ModelInfo,
-    Problem,
-    RefineRequest,
-    Reply,
-    StoredFeatures,
-    parse,
-)
+from plr.inputs.npy import features_id_of, to_npy
+from plr.schemas.base import parse
+from plr.schemas.jobs import JobList, JobRequest, JobResult, JobStatus
+from plr.schemas.models import ModelInfo
+from plr.schemas.records import RecordsRequest, Timeline
+from plr.schemas.replies import Problem, Reply, StoredFeatures
+from plr.schemas.tasks import DEFAULT_TOLERANCE, DetectRequest, FeatureFields, RefineRequest
 from plr.settings import Settings
 
 _ERRORS: dict[int, type[PlrError]] = {

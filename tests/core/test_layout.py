@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plr.core.layout import keep_layout
+from plr.refining.layout import keep_layout
 
 
 def adjusted(given, moved, std=((1, 1), (1, 1))):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from plr.core.segments import distinct, soft_nms, tiou, vote
-from plr.core.weights import awl_weight
+from plr.refining.weights import awl_weight
 
 
 @pytest.mark.parametrize(

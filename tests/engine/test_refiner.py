@@ -121,7 +121,7 @@ del os.environ["ORT_DISABLE_TELEMETRY"]
 seen = []
 sys.addaudithook(lambda event, args: event == "import" and args[0] == "onnxruntime"
                  and seen.append(os.environ["ORT_DISABLE_TELEMETRY"]))
-import plr, plr.api.server, plr.cli.main
+import plr, plr.server.server, plr.cli.main
 plr.Refiner.load(sys.argv[1]).warm_up()
 print(seen[0], "torch" in sys.modules)
 """

@@ -14,8 +14,8 @@ from clips import studio_task
 from plr.core.annotations import Segment, Video
 from plr.core.errors import InputError
 from plr.core.names import clean
-from plr.formats.choices import Choices
 from plr.formats.files import WRITTEN, read_annotations, write_annotations
+from plr.formats.options import FormatOptions
 
 
 def plain(annotations):
@@ -29,7 +29,7 @@ def plain(annotations):
 def read(tmp_path):
     def read(name, content, **choices):
         (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
-        return plain(read_annotations(tmp_path / name, Choices(**choices)))
+        return plain(read_annotations(tmp_path / name, FormatOptions(**choices)))
 
     return read
 
@@ -53,8 +53,8 @@ def test_every_written_format_round_trips(format, pairs):
     name = {"elan": "folder", "frames": "folder", "csv": "x.csv", "tsv": "x.tsv"}.get(format, "x.json")
 
     with tempfile.TemporaryDirectory() as folder:
-        write_annotations(Path(folder, name), dict(pairs), Choices(25), format)
-        found = read_annotations(Path(folder, name), Choices(25))
+        write_annotations(Path(folder, name), dict(pairs), FormatOptions(25), format)
+        found = read_annotations(Path(folder, name), FormatOptions(25))
 
         assert [path.name for path in Path(folder).iterdir()] == [name]
     assert plain(found) == plain(dict(pairs))
@@ -91,7 +91,7 @@ def test_of_several_annotations_the_ground_truth_is_read_and_two_tasks_of_one_na
 
 def test_a_models_output_is_written_as_predictions(tmp_path):
     write_annotations(
-        tmp_path / "x.json", {"a": Video([Segment(0, 9, "a", 0.5)], duration=2)}, Choices(24), "label-studio"
+        tmp_path / "x.json", {"a": Video([Segment(0, 9, "a", 0.5)], duration=2)}, FormatOptions(24), "label-studio"
     )
 
     (task,) = json.loads((tmp_path / "x.json").read_text())
@@ -225,9 +225,9 @@ def test_every_real_sample_is_read_or_refused_with_the_reason(real_data, name):
 
     if isinstance(expected, str):
         with pytest.raises(InputError, match=expected):
-            read_annotations(path, Choices(30))
+            read_annotations(path, FormatOptions(30))
     else:
-        assert expected[1] in plain(read_annotations(path, Choices(30)))[expected[0]]
+        assert expected[1] in plain(read_annotations(path, FormatOptions(30)))[expected[0]]
 
 
 def test_convert_names_what_the_new_format_cannot_hold_and_never_overwrites_its_input(cli, tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from plr.cli.main import main
 from plr.engine.refiner import Refiner
-from plr.jobs import ledger
+from plr.store import ledger
 
 # A gated video runs until the file $CALLS.open exists.
 KILLS, RAISES, GATED, BREAKS = 13, 14, 15, 16

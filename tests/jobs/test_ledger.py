@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from plr.core.errors import BundleError
 from plr.engine.bundle import Bundle, _checksum
 from plr.engine.manifest import Manifest
-from plr.job_schemas import JobRequest, JobResult
-from plr.jobs.blobs import Blobs
-from plr.jobs.ledger import Ledger
-from plr.jobs.models import keep_model, kept_model
+from plr.schemas.jobs import JobRequest, JobResult
+from plr.store.blobs import Blobs
+from plr.store.ledger import Ledger
+from plr.store.models import keep_model, kept_model
 
 
 def new_job(folder, count):
@@ -30,7 +30,7 @@ def outcome(index, text):
 @given(st.lists(st.tuples(st.integers(0, 9), st.text("a\né", max_size=3)), max_size=30))
 def test_the_first_outcome_of_each_item_is_the_one_counted_and_returned(tmp_path_factory, writes):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("plr.jobs.ledger.BLOCK", 3)
+        patch.setattr("plr.store.ledger.BLOCK", 3)
         (ledger, job), first = new_job(tmp_path_factory.mktemp("store"), 10), {}
 
         for index, text in writes:

@@ -10,7 +10,7 @@ from sites import features
 
 import plr
 from helpers import npy, program, until
-from plr.api.server import Server
+from plr.server.server import Server
 from plr.settings import Settings
 
 KEY = "k3y-of-the-team"
@@ -108,7 +108,7 @@ def test_generated_requests_cause_no_server_error(site):
 
 
 def test_a_body_that_falls_silent_gets_408_and_gives_up_its_place(demo, tmp_path, monkeypatch):
-    monkeypatch.setattr("plr.api.guard._SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr("plr.server.guard._SILENCE_SECONDS", 0.2)
     server = Server(demo.model, "127.0.0.1", 0, Settings.load(store=tmp_path, max_requests=1))
 
     with server.in_background(), plr.Client(server.url, timeout=20) as client:

@@ -24,7 +24,7 @@ def test_real_clips_extract_train_and_refine(cli, real_data, tmp_path):
     ]
 
     assert [step.error for step in steps] == [None] * 3
-    assert plr.Refiner.load(model).info.extraction.encoder == DEFAULT_ENCODER
+    assert plr.Refiner.load(model).info.video_spec.encoder == DEFAULT_ENCODER
     given, refined = read_annotations(labels), read_annotations(tmp_path / "refined.csv")
     assert np.mean([tiou(spans(given[name].segments), spans(refined[name].segments)) for name in given]) > 0.85
     # The person lies still at the end, and stood at the start.

@@ -11,7 +11,7 @@ from plr.core.annotations import in_subset, spans_of
 from plr.core.segments import class_overlaps
 from plr.engine.decode import decode, propose
 from plr.formats.files import read_annotations
-from plr.formats.folder import FeatureFolder
+from plr.inputs.folder import FeatureFolder
 from plr_train.data.dataset import load_dataset
 from plr_train.data.synthetic import write_synthetic
 from plr_train.export import export_run

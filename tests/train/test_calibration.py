@@ -98,7 +98,7 @@ def test_folds_are_whole_videos_and_each_has_segments(classes):
 def videos_from(truth, count):
     rng = np.random.default_rng(0)
     supports = rng.normal(0, 2, (count, 40, 2))
-    return [(support, rng.random(40) < truth(support)) for support in supports]
+    return [(confidence_logits, rng.random(40) < truth(confidence_logits)) for confidence_logits in supports]
 
 
 START = Logistic(weights=(0.25, 0.25), bias=0)

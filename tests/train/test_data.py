@@ -12,9 +12,9 @@ from helpers import TINY
 from plr import InputError
 from plr.core.annotations import Segment, Video, in_subset
 from plr.core.grid import TimeGrid, resize, rows_at
-from plr.core.timing import FitDuration, FrameStride
 from plr.formats.files import read_annotations, read_ids
-from plr.formats.folder import FeatureFolder
+from plr.inputs.folder import FeatureFolder
+from plr.inputs.grids import FitDuration, FrameStride
 from plr_train.data.dataset import load_dataset
 from plr_train.data.folds import make_folds
 from plr_train.data.label_rate import draw_labelled, parse_share

@@ -11,10 +11,10 @@ from plr.engine.bundle import Bundle
 from plr.engine.network import fixed_draws
 from plr.engine.onnx_network import OnnxNetwork
 from plr.engine.pipeline import Pipeline
-from plr.engine.runtime import open_session
 from plr.formats.files import read_annotations
-from plr.formats.folder import FeatureFolder
-from plr.schemas import DetectOptions, RefineOptions
+from plr.inputs.folder import FeatureFolder
+from plr.runtime import open_session
+from plr.schemas.tasks import DetectOptions, RefineOptions
 from plr.settings import Compute
 from plr_train.data.dataset import load_dataset
 from plr_train.graphs import export_graphs

@@ -14,8 +14,8 @@ from plr.core.errors import InputError, SetupError
 from plr.engine.bundle import Bundle
 from plr.engine.onnx_network import OnnxNetwork
 from plr.formats.files import read_annotations
-from plr.formats.folder import FeatureFolder
-from plr.schemas import Int8Report, Report
+from plr.inputs.folder import FeatureFolder
+from plr.schemas.models import Int8Report, Report
 from plr.settings import Compute
 from plr_train.data.dataset import load_dataset
 from plr_train.export import bundle_of

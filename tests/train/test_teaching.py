@@ -18,7 +18,7 @@ from plr.core.errors import InputError
 from plr.core.segments import class_overlaps
 from plr.engine.pipeline import Pipeline
 from plr.formats.files import read_annotations
-from plr.formats.folder import FeatureFolder
+from plr.inputs.folder import FeatureFolder
 from plr_train.data.dataset import load_dataset
 from plr_train.export import load_parts
 from plr_train.models.model import Model, TorchNetwork

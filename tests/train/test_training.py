@@ -11,7 +11,7 @@ from helpers import TINY
 from plr.core.annotations import Segment, Video
 from plr.core.errors import BundleError
 from plr.formats.files import read_annotations
-from plr.formats.folder import FeatureFolder
+from plr.inputs.folder import FeatureFolder
 from plr_train.data.augment import corrupt, draw_view
 from plr_train.data.dataset import load_dataset
 from plr_train.data.video import LabelledVideo

@@ -12,13 +12,13 @@ import numpy as np
 
 from plr.core.annotations import Annotations, spans_of
 from plr.core.arrays import FloatArray, IntArray, as_features
-from plr.core.errors import InputError, about
+from plr.core.errors import InputError, errors_about
 from plr.core.faults import try_each
 from plr.core.grid import TimeGrid, resized_grid, rows_at
-from plr.core.timing import Timing, implied_rate, video_grids
-from plr.formats.features import open_npy
-from plr.formats.folder import FeatureFolder
-from plr.schemas import Extraction, Sensing
+from plr.inputs.folder import FeatureFolder
+from plr.inputs.grids import Timing, implied_rate, video_grids
+from plr.inputs.npy import open_npy
+from plr.schemas.models import SignalFeatureSpec, VideoFeatureSpec
 from plr_train.data.segments import usable_segments
 from plr_train.data.video import LabelledVideo
 
@@ -42,9 +42,9 @@ class Dataset:
     unlabelled: Sequence[LabelledVideo] = ()
     unlabelled_digest: str = ""
     # Where the features came from videos: how, and the encoder's graph.
-    extraction: Extraction | None = None
+    video_spec: VideoFeatureSpec | None = None
     frame_encoder: Path | None = None
-    sensing: Sensing | None = None
+    signal_spec: SignalFeatureSpec | None = None
 
 
 def load_dataset(
@@ -65,7 +65,7 @@ def load_dataset(
     if not any(video.segments for video in labelled.values()):
         raise InputError("there are no labelled segments to learn from; check --subset and --labelled")
     paths = folder.paths(sorted(labelled))
-    if made := folder.extraction or folder.sensing:
+    if made := folder.video_spec or folder.signal_spec:
         if timing or rate not in (None, made.rate) or offset is not None:
             raise InputError(f"the features in {folder} have their own {made.rate:g} rows a second; give no other grid")
         rate = made.rate
@@ -94,7 +94,7 @@ def load_dataset(
     mean, std = _pooled(np.array(moments), list(rows.values()))
     others, other_means, others_digest = _load_unlabelled(unlabelled or {}, folder, source, model_rate, width)
     means = np.array([*(moment[0] for moment in moments), *other_means], np.float32)
-    source_of = folder.extraction, folder.frame_encoder if folder.extraction else None, folder.sensing
+    source_of = folder.video_spec, folder.frame_encoder if folder.video_spec else None, folder.signal_spec
     return Dataset(videos, classes, grid, mean, std, digest.hexdigest(), means, others, others_digest, *source_of)
 
 
@@ -161,7 +161,7 @@ def _video(
 def _scan(video: LabelledVideo, width: int, digest: Callable[[bytes | memoryview], None]) -> FloatArray:
     """The file's checked features, after adding the video to a digest. To bound memory, do not keep them."""
     stored = open_npy(video.path, width)
-    with about(video.path):
+    with errors_about(video.path):
         features = as_features(stored)
     for part in (video.name.encode(), features.data, video.spans.tobytes(), video.labels.tobytes()):
         digest(part)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from plr.core.annotations import Annotations, Video, in_subset, only_labelled, subsets_of, without_ambiguous
-from plr.core.errors import InputError, some
+from plr.core.errors import InputError, quoted
 from plr.core.names import VideoIds
-from plr.core.timing import Timing
-from plr.formats.folder import FeatureFolder
+from plr.inputs.folder import FeatureFolder
+from plr.inputs.grids import Timing
 from plr_train.data.label_rate import draw_labelled
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Selection:
         """The videos that keep their labels in the paper's split."""
         labelled = self.labelled(skip_missing=skip_missing)
         kept = draw_labelled(labelled, share, seed)
-        log.info("Drew %d of %d videos to keep their labels: %s.", len(kept), len(labelled), some(kept))
+        log.info("Drew %d of %d videos to keep their labels: %s.", len(kept), len(labelled), quoted(kept))
         return {name: labelled[name] for name in kept}
 
     def unlabelled(self, labelled: Annotations, timing: Timing | None = None) -> Unlabelled:
@@ -61,7 +61,7 @@ class Selection:
         mentioned = VideoIds(name.casefold() for name in self._annotations)
         files = [name for name in self._folder.names if not mentioned.matches(name.casefold())]
         if files and timing and not timing.grid(Video(None), 1):
-            log.warning("Left out, as the annotations do not list them and so give no time grid: %s.", some(files))
+            log.warning("Left out, as the annotations do not list them and so give no time grid: %s.", quoted(files))
             files = []
         hidden = {name: replace(video, segments=None) for name, video in rest.items() if video.segments is not None}
         unannotated = {name: video for name, video in rest.items() if video.segments is None}

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from plr.core.arrays import FloatArray, IntArray
-from plr.records.stages import cut_out
-from plr.records.types import Records
-from plr.schemas import Sensing
-from plr.sensors.features import samples_in, windows_at
+from plr.inputs.signals.features import samples_in, windows_at
+from plr.schemas.models import SignalFeatureSpec
+from plr.timeline.stages import cut_out
+from plr.timeline.types import Records
 from plr_train.data.video import LabelledVideo
 
 
 class WindowSampler:
     """A window has the state at its centre: 0 for the background, or 1 + its class."""
 
-    def __init__(self, videos: Sequence[LabelledVideo], sensing: Sensing, length: int) -> None:
-        self._videos, self._sensing, self._length = videos, sensing, length
+    def __init__(self, videos: Sequence[LabelledVideo], signal_spec: SignalFeatureSpec, length: int) -> None:
+        self._videos, self._sensing, self._length = videos, signal_spec, length
         tables = []
         for index, video in enumerate(videos):
             # Overlapping labels become one hole each.

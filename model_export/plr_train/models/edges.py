@@ -71,7 +71,7 @@ class EdgeModel(nn.Module):
         return length(spans).log() - usual[..., :1], usual[..., 1:]
 
     def locate(
-        self, evidence: Evidence, rows: Tensor, spans: Tensor, labels: Tensor, tolerance: Tensor, trust: Tensor
+        self, evidence: Evidence, rows: Tensor, spans: Tensor, labels: Tensor, tolerance: Tensor, evidence_scale: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """-> how far to move each edge, its standard deviation, and the stretch that was read, all [B, N, 2] in rows"""
         tolerance, confirmed = tolerance.clamp(min=1e-6), self.confirmed[labels].flatten()
@@ -83,5 +83,5 @@ class EdgeModel(nn.Module):
         cues = self.cues(evidence, rows, grown, labels).flatten(0, 1)
         cues = with_learnt(cues, cues * confirmed.view(-1, 1, 1, 1))
         likelihood = torch.stack([net(cues) for net in self.window_nets]).mean(dim=0)
-        move, std = locate(trust * likelihood, centres, surprise, spread, confirmed, tolerance)
+        move, std = locate(evidence_scale * likelihood, centres, surprise, spread, confirmed, tolerance)
         return move.view_as(spans) * length(spans), std.view_as(spans) * length(spans), widened(grown, REACH)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from plr.core.arrays import FloatArray
 from plr.engine.network import Proposed, Query, Refined
-from plr.schemas import Sensing
+from plr.schemas.models import SignalFeatureSpec
 from plr_train.models.actionformer import ActionFormer
 from plr_train.models.bmn import Bmn
 from plr_train.models.classifiers import WindowClassifiers
@@ -22,13 +22,15 @@ from plr_train.options import Options
 class Learner(nn.Module):
     """The parts that share one latent and train together."""
 
-    def __init__(self, feature_width: int, classes: int, options: Options, sensing: Sensing | None = None) -> None:
+    def __init__(
+        self, feature_width: int, classes: int, options: Options, signal_spec: SignalFeatureSpec | None = None
+    ) -> None:
         super().__init__()
         self.options, self.encoder = options, Encoder(feature_width, options)
         self.detector: ActionFormer | Bmn | WindowClassifiers
-        if options.classifiers and sensing:
-            lengths = options.classifiers.samples(sensing)[0]
-            self.detector = WindowClassifiers(sensing.channels, classes, lengths, options.filters)
+        if options.classifiers and signal_spec:
+            lengths = options.classifiers.samples(signal_spec)[0]
+            self.detector = WindowClassifiers(signal_spec.channels, classes, lengths, options.filters)
         else:
             self.detector = Bmn(options) if options.detector == "bmn" else ActionFormer(classes, options)
         self.region = RegionHead(classes, options)

@@ -20,7 +20,7 @@ class Refinement(NamedTuple):
     shift: Tensor  # [B, N, 2], in rows
     std: Tensor  # [B, N, 2], in rows
     predicted: Tensor  # [B, N], the likeliest class
-    support: Tensor  # [B, N, S]: logits in favour of the refined segment, which calibration weighs
+    confidence_logits: Tensor  # [B, N, S]: logits in favour of the refined segment, which calibration weighs
     mie: Tensor  # [B, N]
     read: Tensor  # [B, N, 2]: the stretch of the latent that all of these depend on
 
@@ -81,7 +81,7 @@ class EdgePlsr(nn.Module):
         spans: Tensor,
         labels: Tensor,
         tolerance: Tensor,
-        trust: Tensor,
+        evidence_scale: Tensor,
         jitter: Tensor,
         noise: Tensor,
     ) -> Refinement:
@@ -97,8 +97,8 @@ class EdgePlsr(nn.Module):
         predicted = (torch.stack(opinions) + 0.01).log().sum(dim=0).argmax(dim=2)
         labels = torch.where(labels < 0, predicted, labels)
 
-        shift, std, windows = self.edges.locate(evidence, rows, spans, labels, tolerance, trust)
-        shift = _keep_length(shift, spans) * (tolerance * trust > 0)
+        shift, std, windows = self.edges.locate(evidence, rows, spans, labels, tolerance, evidence_scale)
+        shift = _keep_length(shift, spans) * (tolerance * evidence_scale > 0)
         moved = spans + shift
 
         probes = _jittered(moved, jitter)
@@ -108,9 +108,9 @@ class EdgePlsr(nn.Module):
         at_edges = sample(evidence.by_class, moved, rows, lane=labels[..., None])
         edge_chance = (at_edges[:, :, 0, 1:2] * at_edges[:, :, 1, 2:]).sqrt()
         chances = torch.cat([_vote_support(votes, labels), share, edge_chance, likeness], dim=2)
-        support = torch.cat([_logit(chances), -unusualness(*self.edges.surprise(moved, labels))], dim=2)
+        confidence_logits = torch.cat([_logit(chances), -unusualness(*self.edges.surprise(moved, labels))], dim=2)
         read = hull(torch.stack([windows, moved], dim=2), widened(probes, CONTEXT))
-        return Refinement(shift, std * (tolerance > 0), predicted, support, mean_entropy(votes.logits), read)
+        return Refinement(shift, std * (tolerance > 0), predicted, confidence_logits, mean_entropy(votes.logits), read)
 
 
 class PaperPlsr(nn.Module):
@@ -121,10 +121,10 @@ class PaperPlsr(nn.Module):
         self.region = region
 
     def forward(self, latent: Tensor, mask: Tensor, *query: Tensor) -> Refinement:
-        """Takes what `EdgePlsr` does. With no prior, `tolerance` and `trust` only say whether to move at all."""
-        spans, labels, tolerance, trust, jitter, noise = query
+        """Takes what `EdgePlsr` does. With no prior, the tolerance and the scale only say whether to move."""
+        spans, labels, tolerance, evidence_scale, jitter, noise = query
         rows, values = mask.sum(dim=(1, 2)), self.region.project(latent)
-        moves, probed = tolerance * trust > 0, []
+        moves, probed = tolerance * evidence_scale > 0, []
 
         def regress(probes: Tensor, noise: Tensor | float) -> tuple[Reading, Tensor]:
             probed.append(widened(probes, CONTEXT))
@@ -139,5 +139,7 @@ class PaperPlsr(nn.Module):
         shift = vote(shifts, votes.logits[..., :-1].softmax(dim=3).amax(dim=3))
         std = ((shifts - shift[:, :, None]) ** 2).mean(dim=2).sqrt()
         predicted = _among_classes(votes).argmax(dim=2)
-        support = _logit(_vote_support(votes, torch.where(labels < 0, predicted, labels)))
-        return Refinement(shift * moves, std * moves, predicted, support, mean_entropy(votes.logits), hull(*probed))
+        confidence_logits = _logit(_vote_support(votes, torch.where(labels < 0, predicted, labels)))
+        return Refinement(
+            shift * moves, std * moves, predicted, confidence_logits, mean_entropy(votes.logits), hull(*probed)
+        )

@@ -17,7 +17,8 @@ from plr.engine.manifest import Calibration, Logistic, ModelSpec
 from plr.engine.pipeline import Encoded, Moved, Pipeline
 from plr.metrics.detection import claims
 from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
-from plr.schemas import DEFAULT_TOLERANCE, ConfidenceReport, EdgeReport, Report
+from plr.schemas.models import ConfidenceReport, EdgeReport, Report
+from plr.schemas.tasks import DEFAULT_TOLERANCE
 from plr_train.data.video import LabelledVideo
 from plr_train.models.model import Model, TorchNetwork
 from plr_train.training.logistic import Examples, fit_logistic, joined
@@ -66,7 +67,7 @@ def uncalibrated(refiner: str) -> Calibration:
     # Overlap counts against a given candidate because, the class's chance aside, it hints at a wrong label.
     count = 2 if refiner == "paper" else 6
     return Calibration(
-        trust=1.0,
+        evidence_scale=1.0,
         std_scale=1.0,
         refined=Logistic(weights=(0.12, -0.15, 0.0, 0.15, 0.25, 0.2)[:count], bias=1.8),
         detected=Logistic(weights=(*(0.08, 0.2, 0.0, 0.15, 0.3, 0.3)[:count], 0.5), bias=0.3),
@@ -89,14 +90,16 @@ class _Trial:
         return tiou(self.after, self.truth).mean(axis=0)
 
 
-def _try(held: Sequence[HeldOut], error: float, trust: float) -> _Trial:
+def _try(held: Sequence[HeldOut], error: float, evidence_scale: float) -> _Trial:
     rng = np.random.default_rng(0)
     copies = min(math.ceil(_COPIES / sum(len(item.labels) for item in held)), 8) if error else 1
     columns = []
     for item in held:
         truth = np.tile(item.spans, (copies, 1))
         before = roughen(truth, error * rng.standard_normal(truth.shape), item.video.extent)
-        moved = item.pipeline.move(item.video, before, np.tile(item.labels, copies), error or DEFAULT_TOLERANCE, trust)
+        moved = item.pipeline.move(
+            item.video, before, np.tile(item.labels, copies), error or DEFAULT_TOLERANCE, evidence_scale
+        )
         columns.append(
             [array.reshape(copies, len(item.labels), 2) for array in (truth, before, moved.spans, moved.std)]
         )
@@ -115,30 +118,36 @@ def _out_of_step(item: HeldOut) -> HeldOut:
     return replace(item, video=replace(item.video, latent=rolled))
 
 
-def choose_trust(held: Sequence[HeldOut]) -> float:
+def choose_evidence_scale(held: Sequence[HeldOut]) -> float:
     """The scale on edge evidence that refines best, or 0 if the features are not what helps."""
     if not (held := [item for item in held if len(item.labels)]):
         return 0.0
 
-    def scores(videos: Sequence[HeldOut], trust: float) -> FloatArray:
-        return np.array([_try(videos, error, trust).tiou for error in _ERRORS])
+    def scores(videos: Sequence[HeldOut], evidence_scale: float) -> FloatArray:
+        return np.array([_try(videos, error, evidence_scale).tiou for error in _ERRORS])
 
-    tried = {trust: scores(held, trust) for trust in _TRUSTS}
+    tried = {evidence_scale: scores(held, evidence_scale) for evidence_scale in _TRUSTS}
     # Harm to exact labels counts too, but less: the caller has said that the labels are rough.
-    merit = {trust: np.average(values, axis=0, weights=(0.1, 1, 1)) for trust, values in tried.items()}
-    gentle = [trust for trust, values in tried.items() if values[0].mean() >= _EXACT_FLOOR] or [_TRUSTS[0]]
-    best = max(gentle, key=lambda trust: merit[trust].mean())
+    merit = {
+        evidence_scale: np.average(values, axis=0, weights=(0.1, 1, 1)) for evidence_scale, values in tried.items()
+    }
+    gentle = [evidence_scale for evidence_scale, values in tried.items() if values[0].mean() >= _EXACT_FLOOR] or [
+        _TRUSTS[0]
+    ]
+    best = max(gentle, key=lambda evidence_scale: merit[evidence_scale].mean())
     # Stay as near to what the window networks learnt as the few held-out videos allow.
-    best = max(trust for trust in gentle if not _surely_above_zero(merit[best] - merit[trust]))
+    best = max(
+        evidence_scale for evidence_scale in gentle if not _surely_above_zero(merit[best] - merit[evidence_scale])
+    )
     over_input = (tried[best] - scores(held, 0.0))[1:]
     over_chance = (tried[best] - scores([_out_of_step(item) for item in held], best))[1:]
     helps = all(_surely_above_zero(gains.mean(axis=0)) for gains in (over_input, over_chance))
     return best if helps and over_input.mean(axis=1).min() > 0 else 0.0
 
 
-def measure_edges(held: Sequence[HeldOut], trust: float) -> tuple[float, list[EdgeReport]]:
+def measure_edges(held: Sequence[HeldOut], evidence_scale: float) -> tuple[float, list[EdgeReport]]:
     """-> the factor that makes 1.645 standard deviations cover nine errors in ten, and what refining does"""
-    trials = [_try(held, error, trust) for error in _ERRORS]
+    trials = [_try(held, error, evidence_scale) for error in _ERRORS]
     misses = np.concatenate([(abs(t.after - t.truth) / np.maximum(t.std, 1e-9)).ravel() for t in trials[1:]])
     scale = float(np.clip(np.quantile(misses, _COVERED) / _COVERING_STDS, 0.5, 20))
     changes = (change_in_tiou(trial.truth, trial.before, trial.after) for trial in trials)
@@ -146,7 +155,7 @@ def measure_edges(held: Sequence[HeldOut], trust: float) -> tuple[float, list[Ed
 
 
 def _candidates(
-    item: HeldOut, found: Moved, trust: float, classes: int, rng: np.random.Generator
+    item: HeldOut, found: Moved, evidence_scale: float, classes: int, rng: np.random.Generator
 ) -> Iterator[Examples]:
     """Rough true segments, as many again that have another class or lie anywhere, and the best detections."""
     first, last = item.video.extent
@@ -158,33 +167,39 @@ def _candidates(
         other = (item.labels + relabel * rng.integers(1, max(classes, 2), len(rough))) % classes
         spans = np.concatenate([rough, np.where(relabel[:, None], rough, anywhere)])
         labels = np.concatenate([item.labels, other])
-        moved = item.pipeline.move(item.video, spans, labels, error, trust)
-        yield moved.support, is_right(item.overlaps(moved))
+        moved = item.pipeline.move(item.video, spans, labels, error, evidence_scale)
+        yield moved.confidence_logits, is_right(item.overlaps(moved))
     # Callers also send a detector's output, whose mistakes look far more like the real thing.
     best = found.take(slice(2 * len(item.labels)))
-    yield best.support[:, :-1], is_right(item.overlaps(best))
+    yield best.confidence_logits[:, :-1], is_right(item.overlaps(best))
 
 
 def _cross_fitted(videos: Sequence[Examples], prior: Logistic) -> Examples:
     """Each half of the videos, scored by a fit on the other half."""
     halves = [half for half in (videos[::2], videos[1::2]) if half]
     fits = [fit_logistic(half, prior) for half in halves[::-1]] if len(halves) == 2 else [prior]
-    return joined([(fit(support), right) for fit, half in zip(fits, halves, strict=True) for support, right in half])
+    return joined(
+        [
+            (fit(confidence_logits), right)
+            for fit, half in zip(fits, halves, strict=True)
+            for confidence_logits, right in half
+        ]
+    )
 
 
 def fit_confidence(held: Sequence[HeldOut], start: Calibration, classes: int) -> tuple[Calibration, ConfidenceReport]:
     rng = np.random.default_rng(0)
     given, found = [], []
     for item in held:
-        moved = item.pipeline.find(item.video, start.trust)
+        moved = item.pipeline.find(item.video, start.evidence_scale)
         # A second detection of one segment is wrong.
-        found.append((moved.support, claims(item.overlaps(moved), [RIGHT_TIOU])[0]))
+        found.append((moved.confidence_logits, claims(item.overlaps(moved), [RIGHT_TIOU])[0]))
         if len(item.labels):
-            given.append(joined(list(_candidates(item, moved, start.trust, classes, rng))))
-    support, right = joined(found)
+            given.append(joined(list(_candidates(item, moved, start.evidence_scale, classes, rng))))
+    confidence_logits, right = joined(found)
     detected = fit_logistic(found, start.detected)
 
-    hits = right[np.argsort(-detected(support))].cumsum()
+    hits = right[np.argsort(-detected(confidence_logits))].cumsum()
     true_count = sum(len(item.labels) for item in held)
     best_f1 = float(np.max(2 * hits / (np.arange(1, len(hits) + 1) + true_count), initial=0))
     # For true probabilities, F1 peaks at a threshold of half its best value.
@@ -212,13 +227,13 @@ def calibrate(
 ) -> tuple[Calibration, Report]:
     """Measure and fit all but the trust, which `spec` has already. Either list may be empty."""
     for_edges = [item for item in for_edges if len(item.labels)]
-    trust = spec.calibration.trust
-    std_scale, edges = measure_edges(for_edges, trust) if for_edges else (1.0, [])
+    evidence_scale = spec.calibration.evidence_scale
+    std_scale, edges = measure_edges(for_edges, evidence_scale) if for_edges else (1.0, [])
     calibration = spec.calibration.model_copy(update={"std_scale": std_scale})
     confidence = None
     if any(len(item.labels) for item in for_confidence):
         calibration, confidence = fit_confidence(for_confidence, calibration, len(spec.classes))
     segments = sum(len(item.labels) for item in for_edges)
     return calibration, Report(
-        videos=len(for_edges), segments=segments, moves_edges=trust > 0, edges=edges, confidence=confidence
+        videos=len(for_edges), segments=segments, moves_edges=evidence_scale > 0, edges=edges, confidence=confidence
     )

@@ -13,7 +13,8 @@ from plr.engine.onnx_network import OnnxNetwork
 from plr.engine.pipeline import Pipeline
 from plr.metrics.detection import score_detections
 from plr.metrics.refinement import roughen
-from plr.schemas import DEFAULT_TOLERANCE, Int8Report
+from plr.schemas.models import Int8Report
+from plr.schemas.tasks import DEFAULT_TOLERANCE
 from plr.settings import Compute, Precision
 from plr_train.data.video import LabelledVideo
 from plr_train.graphs import export_graphs
@@ -36,7 +37,7 @@ def check_int8(held_out: Sequence[tuple[Model, Sequence[LabelledVideo]]], spec: 
     truth: Annotations = {}
     found: dict[Precision, Annotations] = {precision: {} for precision in _COMPARED}
     overlaps: dict[Precision, list[float]] = {precision: [] for precision in _COMPARED}
-    rng, trust = np.random.default_rng(0), spec.calibration.trust
+    rng, evidence_scale = np.random.default_rng(0), spec.calibration.evidence_scale
     for model, videos in held_out:
         bundle = Bundle.of(spec, export_graphs(model, spec, "int8"))
         pipelines = {each: Pipeline(OnnxNetwork(bundle, Compute(precision=each)), spec) for each in _COMPARED}
@@ -46,10 +47,12 @@ def check_int8(held_out: Sequence[tuple[Model, Sequence[LabelledVideo]]], spec: 
             rough = roughen(spans, rng.normal(0, DEFAULT_TOLERANCE, spans.shape), spec.grid.extent(video.rows))
             for precision, pipeline in pipelines.items():
                 encoded = pipeline.encode(video.read(), spec.grid)
-                moved = pipeline.find(encoded, trust)
-                found[precision][name] = _video(moved.spans, moved.labels, spec.calibration.detected(moved.support))
+                moved = pipeline.find(encoded, evidence_scale)
+                found[precision][name] = _video(
+                    moved.spans, moved.labels, spec.calibration.detected(moved.confidence_logits)
+                )
                 # Without labels, so that a class that int8 changes counts too.
-                refined = pipeline.move(encoded, rough, np.full(len(rough), -1), DEFAULT_TOLERANCE, trust)
+                refined = pipeline.move(encoded, rough, np.full(len(rough), -1), DEFAULT_TOLERANCE, evidence_scale)
                 overlaps[precision] += tiou(refined.spans, spans).tolist()
     if not (segments := len(overlaps["int8"])):
         return None

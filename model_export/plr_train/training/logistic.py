@@ -21,11 +21,13 @@ _SLOPES = (0.6, 4.0)
 
 
 def joined(videos: Sequence[Examples]) -> Examples:
-    return np.concatenate([support for support, _ in videos]), np.concatenate([right for _, right in videos])
+    return np.concatenate([confidence_logits for confidence_logits, _ in videos]), np.concatenate(
+        [right for _, right in videos]
+    )
 
 
 def fit_logistic(videos: Sequence[Examples], prior: Logistic) -> Logistic:
-    support, right = joined(videos)
+    confidence_logits, right = joined(videos)
     worth = np.concatenate([np.full(len(r), min(1, _A_VIDEO / max(len(r), 1))) for _, r in videos])
 
     def solve(inputs: FloatArray, start: Sequence[float], pull: Sequence[float]) -> FloatArray:
@@ -38,8 +40,8 @@ def fit_logistic(videos: Sequence[Examples], prior: Logistic) -> Logistic:
             found = found - step / max(1.0, 4 * np.abs(step).max())
         return found
 
-    fitted = solve(support, [*prior.weights, prior.bias], [_WEIGHT_PULL] * len(prior.weights) + [_BIAS_PULL])
-    logit = (support @ fitted[:-1] + fitted[-1])[:, None]
+    fitted = solve(confidence_logits, [*prior.weights, prior.bias], [_WEIGHT_PULL] * len(prior.weights) + [_BIAS_PULL])
+    logit = (confidence_logits @ fitted[:-1] + fitted[-1])[:, None]
     slope = float(np.clip(solve(logit, [1, 0], [_SLOPE_PULL, _BIAS_PULL])[0], *_SLOPES))
     shift = solve(logit, [slope, 0], [1e9, _BIAS_PULL])[1]
     return Logistic(weights=tuple((slope * fitted[:-1]).tolist()), bias=float(slope * fitted[-1] + shift))

@@ -21,7 +21,7 @@ from plr_train.models.edges import EdgeModel
 from plr_train.models.model import Learner, Model, as_exported
 from plr_train.options import Options
 from plr_train.precision import other_precisions
-from plr_train.training.calibration import HeldOut, calibrate, choose_trust, hold_out, some_of
+from plr_train.training.calibration import HeldOut, calibrate, choose_evidence_scale, hold_out, some_of
 from plr_train.training.edge_fit import fit_classes, fit_edges
 from plr_train.training.history import write_history
 from plr_train.training.int8_check import check_int8
@@ -104,7 +104,7 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
         # Given a label, edges do not depend on the detector, so every fold can serve.
         for index, fold in enumerate(folds if len(folds) > 1 else []):
             for_edges += held_out(learner, index, fold)
-        calibration = spec.calibration.model_copy(update={"trust": _trust(run, for_edges)})
+        calibration = spec.calibration.model_copy(update={"evidence_scale": _trust(run, for_edges)})
         spec = spec.model_copy(update={"calibration": calibration})
 
     teacher = Teacher(dataset, options, spec, edges)
@@ -184,6 +184,6 @@ def _trust(run: Run, held: Sequence[HeldOut]) -> float:
     """Chosen once, and kept with the edge model."""
     state = run.load("edges") or {}
     if "trust" not in state:
-        state["trust"] = torch.tensor(choose_trust(held), dtype=torch.float64)
+        state["trust"] = torch.tensor(choose_evidence_scale(held), dtype=torch.float64)
         run.save("edges", state)
     return float(state["trust"])

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from plr.engine.evidence import own_evidence
 from plr.engine.manifest import ModelSpec
-from plr.record_schemas import Policy
-from plr.records.fit import Labelled, choices_for, fit_policy, measure
-from plr.records.requests import as_segments
-from plr.records.types import Records
-from plr.schemas import RecordReport
+from plr.schemas.models import RecordReport
+from plr.schemas.records import Policy
+from plr.timeline.fit import Labelled, choices_for, fit_policy, measure
+from plr.timeline.requests import as_segments
+from plr.timeline.types import Records
 from plr_train.training.calibration import HeldOut
 
 # A timeline has no second detections to keep out, so its floor starts below the threshold of `detect`.

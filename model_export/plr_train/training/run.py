@@ -11,11 +11,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from plr.core.errors import BundleError, some
+from plr.core.errors import BundleError, quoted
 from plr.core.files import replacing, write_file
 from plr.engine.bundle import refuse_newer
 from plr.engine.manifest import ModelSpec
-from plr.schemas import as_json, parse
+from plr.schemas.base import as_json, parse
 from plr_train.options import FirstStage, Options
 
 FORMAT_VERSION = 1
@@ -63,7 +63,7 @@ class Run:
         if not found:
             raise BundleError(f"{folder} holds no training run; give the run folder that plr train named")
         if len(found) > 1:
-            raise BundleError(f"{folder} holds several runs; give one of {some(str(p.parent) for p in found)}")
+            raise BundleError(f"{folder} holds several runs; give one of {quoted(str(p.parent) for p in found)}")
         content = found[0].read_bytes()
         try:
             refuse_newer(found[0], json.loads(content), FORMAT_VERSION)
@@ -99,10 +99,10 @@ class Run:
 
     def frame_encoder(self, path: Path | None = None) -> dict[str, bytes]:
         """As a bundle's graph, if the model has one."""
-        if (extraction := self.record.spec.extraction) is None:
+        if (video_spec := self.record.spec.video_spec) is None:
             return {}
         path = path or self.folder / _FRAMES
-        if not path.is_file() or hashlib.sha256(graph := path.read_bytes()).hexdigest() != extraction.graph:
+        if not path.is_file() or hashlib.sha256(graph := path.read_bytes()).hexdigest() != video_spec.graph:
             raise BundleError(f"{path} is missing or damaged; restore it, or extract and train again")
         return {"frames": graph}
 

@@ -4,9 +4,9 @@ import math
 
 from plr.core.errors import InputError
 from plr.engine.manifest import CHUNK_ROWS, Classifiers, Decoding, ModelSpec, Synthesis, Windowing
-from plr.record_schemas import Policy
-from plr.records.habits import learn_habits
-from plr.schemas import Sensing
+from plr.schemas.models import SignalFeatureSpec
+from plr.schemas.records import Policy
+from plr.timeline.class_priors import learn_class_priors
 from plr_train.data.dataset import Dataset
 from plr_train.models.cells import decoding_of
 from plr_train.models.region import NOISE_SHAPE
@@ -29,29 +29,29 @@ def _decoding(options: Options) -> Decoding:
     return options.decoding.model_copy(update={"windowing": windowing})
 
 
-def _check_classifiers(classifiers: Classifiers, sensing: Sensing | None) -> None:
-    if not (sensing and sensing.keeps_samples):
+def _check_classifiers(classifiers: Classifiers, signal_spec: SignalFeatureSpec | None) -> None:
+    if not (signal_spec and signal_spec.keeps_samples):
         raise InputError(
             "window classifiers read the signals themselves; give --features tables with a time column, "
             "or .npy files with --sample-rate"
         )
-    if (shortest := classifiers.samples(sensing)[0][0]) < _FEWEST_SAMPLES:
+    if (shortest := classifiers.samples(signal_spec)[0][0]) < _FEWEST_SAMPLES:
         raise InputError(f"the shortest scale holds {shortest} samples, under {_FEWEST_SAMPLES}; lengthen --set scales")
 
 
 def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
     calibration = uncalibrated(options.refiner)
-    habits = learn_habits(video.segments(dataset.grid, dataset.classes) for video in dataset.videos)
+    habits = learn_class_priors(video.segments(dataset.grid, dataset.classes) for video in dataset.videos)
     if options.classifiers:
-        _check_classifiers(options.classifiers, dataset.sensing)
+        _check_classifiers(options.classifiers, dataset.signal_spec)
     return ModelSpec(
         detector=options.detector,
         method=options.method,
         classes=tuple(dataset.classes),
         width=len(dataset.mean),
         grid=dataset.grid,
-        extraction=dataset.extraction,
-        sensing=dataset.sensing,
+        video_spec=dataset.video_spec,
+        signal_spec=dataset.signal_spec,
         classifiers=options.classifiers,
         resize_rows=options.resize_rows,
         encoder_reach=None if options.position_encoding else max(2 + 2 * (options.windows[0] // 2 + 1), ROW_REACH),

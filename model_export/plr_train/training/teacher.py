@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plr.core.errors import about
+from plr.core.errors import errors_about
 from plr.core.segments import distinct
-from plr.core.weights import awl_weight
 from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Pipeline
+from plr.refining.weights import awl_weight
 from plr_train.data.dataset import Dataset
 from plr_train.models.edges import EdgeModel
 from plr_train.models.model import Learner, Model, TorchNetwork
@@ -44,12 +44,12 @@ class Teacher:
 
     def _detect(self, pipeline: Pipeline, index: int, progress: float) -> PseudoLabels:
         options, video = self.options, self.dataset.unlabelled[index]
-        with about(f"video {video.name!r}"):
+        with errors_about(f"video {video.name!r}"):
             encoded = pipeline.encode(video.read(), self.spec.grid)
         if options.plsr:
-            moved = pipeline.find(encoded, self.spec.calibration.trust)
+            moved = pipeline.find(encoded, self.spec.calibration.evidence_scale)
             spans, labels, mie = moved.spans, moved.labels, moved.mie
-            confidence = self.spec.calibration.detected(moved.support)
+            confidence = self.spec.calibration.detected(moved.confidence_logits)
         else:
             spans, labels, confidence = pipeline.detections(encoded)
             kept = distinct(spans, confidence, labels)

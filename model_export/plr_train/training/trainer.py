@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from plr.core.errors import InputError, some
+from plr.core.errors import InputError, quoted
 from plr_train.data.augment import collate, corrupt, draw_view, on_device, restyle
 from plr_train.data.dataset import Dataset
 from plr_train.data.video import LabelledVideo
@@ -59,7 +59,7 @@ class Trainer:
         self.read_every = 1 if device.type == "cpu" else 16
         self.pseudo_labels = PseudoLabels.none()
         torch.manual_seed(options.seed)
-        learner = Learner(len(dataset.mean), len(dataset.classes), options, dataset.sensing)
+        learner = Learner(len(dataset.mean), len(dataset.classes), options, dataset.signal_spec)
         self.model = quickened(learner, options, device).to(device)
         self.model.encoder.mean.copy_(torch.from_numpy(dataset.mean))
         self.model.encoder.std.copy_(torch.from_numpy(dataset.std))
@@ -90,7 +90,7 @@ class Trainer:
                 broken = [name for name, own in zip(step.videos, latents, strict=True) if not math.isfinite(own)]
                 raise InputError(
                     f"the loss is not finite at step {len(self._history) + 1}, on "
-                    f"{some(dict.fromkeys(broken or step.videos))}; "
+                    f"{quoted(dict.fromkeys(broken or step.videos))}; "
                     "check those features, or lower the learning rate with --set learning_rate=..."
                 )
             self._history.append(step_metrics(step.rate, detector_loss, plsr_loss, self.pseudo_labels))
@@ -135,10 +135,10 @@ class Trainer:
 
     @cached_property
     def _windows(self) -> WindowSampler:
-        sensing, classifiers = self.dataset.sensing, self.options.classifiers
-        assert sensing
+        signal_spec, classifiers = self.dataset.signal_spec, self.options.classifiers
+        assert signal_spec
         assert classifiers
-        return WindowSampler(self.dataset.videos, sensing, classifiers.longest(sensing))
+        return WindowSampler(self.dataset.videos, signal_spec, classifiers.longest(signal_spec))
 
     def _pseudo_labelled(self, index: int) -> LabelledVideo:
         own = self.pseudo_labels.take(self.pseudo_labels.videos == index)

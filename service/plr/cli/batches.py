@@ -12,14 +12,14 @@ from plr.cli.files import Output
 from plr.cli.terminal import print_table, progress_bar
 from plr.client import Client
 from plr.core.annotations import Annotations, Video
-from plr.core.errors import InputError, PlrError, UnavailableError, about
+from plr.core.errors import InputError, PlrError, UnavailableError, errors_about
 from plr.core.grid import TimeGrid
-from plr.core.timing import Timing, video_grids
-from plr.formats.features import open_npy
-from plr.formats.folder import FeatureFolder
 from plr.formats.replies import as_segment, as_video, names_of, notes_for, notes_of
-from plr.job_schemas import MAX_ITEMS, JobItem, JobStatus
-from plr.schemas import parse
+from plr.inputs.folder import FeatureFolder
+from plr.inputs.grids import Timing, video_grids
+from plr.inputs.npy import open_npy
+from plr.schemas.base import parse
+from plr.schemas.jobs import MAX_ITEMS, JobItem, JobStatus
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def _item(name: str, video: Video | None) -> JobItem:
     if video and video.segments is not None:
         fields["candidates"] = [(segment.start, segment.end, segment.label) for segment in video.segments]
         fields["notes"] = notes_for(video, video.segments)
-    with about(f"video {name!r}"):
+    with errors_about(f"video {name!r}"):
         item = parse(JobItem, fields)
         try:
             item.model_dump_json()

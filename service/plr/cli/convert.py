@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from plr.cli.options import Field, LabelFps
-from plr.core.errors import InputError, some
+from plr.core.errors import InputError, quoted
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +31,16 @@ def convert(
     and signal: the labels on the rows of a sensor's table.
     """
     from plr.cli.files import Output
-    from plr.formats.choices import Choices
     from plr.formats.files import read_annotations
+    from plr.formats.options import FormatOptions
 
     if "{}" not in media:
         raise InputError(f"--media is {media!r}; put {{}} where the id goes, as in /data/local-files/?d=clips/{{}}.mp4")
-    videos = read_annotations(source, Choices(fps, field, fps_field=fps_field), format=from_)
-    output = Output.checked(out, to, Choices(fps, media=media), input=source)
+    videos = read_annotations(source, FormatOptions(fps, field, fps_field=fps_field), format=from_)
+    output = Output.checked(out, to, FormatOptions(fps, media=media), input=source)
     holds_all = output.format.startswith(("activitynet-database", "label-studio"))
     if not holds_all and (unlabelled := [name for name, video in videos.items() if video.segments is None]):
-        log.warning("Left out, as they are unlabelled and this format would call them empty: %s.", some(unlabelled))
+        log.warning("Left out, as they are unlabelled and this format would call them empty: %s.", quoted(unlabelled))
     if output.format not in ("activitynet-database", "csv", "tsv") and any(video.subset for video in videos.values()):
         log.warning("This format has no subsets; activitynet-database and csv keep them.")
     output.write(videos)

@@ -23,8 +23,6 @@ def demo(
     """Generate synthetic data, train, serve, and refine rough labels over HTTP."""
     import numpy as np
 
-    from plr.api.review import EXAMPLE
-    from plr.api.server import Server
     from plr.client import Client
     from plr.core.annotations import spans_of
     from plr.core.files import write_file
@@ -32,6 +30,8 @@ def demo(
     from plr.formats.files import read_annotations
     from plr.formats.replies import as_segment
     from plr.metrics.plots import save_timeline
+    from plr.server.review import EXAMPLE
+    from plr.server.server import Server
     from plr.settings import Settings
     from plr_train.data.synthetic import write_synthetic
 
@@ -46,7 +46,7 @@ def demo(
     example = {"features": np.load(features).tolist(), "candidates": candidates, "tolerance": _TOLERANCE}
     write_file(out / "model" / EXAMPLE, json.dumps(example).encode())
     # The demo's table is its output; a line for each request would only be in the way.
-    logging.getLogger("plr.api.observe").setLevel(logging.WARNING)
+    logging.getLogger("plr.server.observe").setLevel(logging.WARNING)
     server = Server(out / "model", "127.0.0.1", port, Settings.load(store=out / "store", redis_url=None, api_key=None))
     with server.in_background() as running, Client(server.url) as client:
         reply = client.refine(np.load(features), candidates, tolerance=_TOLERANCE)

@@ -45,7 +45,8 @@ def detect(
     from plr.engine.pipeline import Encoded
     from plr.engine.refiner import Refiner
     from plr.formats.replies import as_segment
-    from plr.schemas import DetectOptions, parse
+    from plr.schemas.base import parse
+    from plr.schemas.tasks import DetectOptions
 
     def label(refiner: Refiner, _: str, video: Encoded) -> Video:
         reply = refiner.detect(video, min_confidence=min_confidence)

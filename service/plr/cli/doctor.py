@@ -17,7 +17,7 @@ class _Unused(Exception):
 
 
 def _runtime(_: "Settings") -> str:
-    from plr.engine.runtime import CLASH, installed_builds, onnxruntime
+    from plr.runtime import CLASH, installed_builds, onnxruntime
 
     if len(installed_builds()) > 1:
         raise SetupError(CLASH)
@@ -27,7 +27,7 @@ def _runtime(_: "Settings") -> str:
 def _gpu(settings: "Settings") -> str:
     import shutil
 
-    from plr.engine.runtime import choose_device
+    from plr.runtime import choose_device
 
     if settings.device == "cpu" or (settings.device == "auto" and not shutil.which("nvidia-smi")):
         raise _Unused("PLR_DEVICE is cpu" if settings.device == "cpu" else "no NVIDIA driver, so models run on the CPU")
@@ -36,16 +36,16 @@ def _gpu(settings: "Settings") -> str:
 
 def _model(path: Path | None) -> str:
     from plr.engine.refiner import Refiner
-    from plr.extract.extractor import Extractor
+    from plr.inputs.video.extractor import Extractor
 
     if path is None:
         raise _Unused("give --model to check one")
     refiner = Refiner.load(path)
     refiner.warm_up()
-    if (info := refiner.info).extraction:
+    if (info := refiner.info).video_spec:
         Extractor.of(refiner.bundle, refiner.compute)
-    takes = f"videos, through {info.extraction}" if info.extraction else f"features of width {info.width}"
-    takes = f"signals of {info.sensing}" if info.sensing else takes
+    takes = f"videos, through {info.video_spec}" if info.video_spec else f"features of width {info.width}"
+    takes = f"signals of {info.signal_spec}" if info.signal_spec else takes
     return f"{info.model} runs on {info.device} in {info.precision}, and takes {takes}"
 
 
@@ -60,7 +60,7 @@ def _videos(settings: "Settings") -> str:
 
 
 def _store(settings: "Settings") -> str:
-    from plr.jobs.blobs import Blobs
+    from plr.store.blobs import Blobs
 
     blobs, key = Blobs(settings.store), f"doctor-{secrets.token_hex(8)}"
     try:

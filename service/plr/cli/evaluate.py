@@ -88,8 +88,8 @@ def evaluate(
 ) -> None:
     """Score predictions: mAP, whole records, and what refining changed."""
     from plr.cli.scores import print_classes, print_variants, record_report, users_of
-    from plr.formats.choices import Choices
     from plr.formats.files import read_annotations
+    from plr.formats.options import FormatOptions
     from plr.metrics.comparison import compare
     from plr.metrics.detection import score_detections
     from plr.metrics.pairing import pair
@@ -99,7 +99,7 @@ def evaluate(
         raise InputError("--plot takes a .png, .svg or .pdf file, and needs --before")
     if timeline and timeline.suffix.lower() not in _PICTURES:
         raise InputError("--timeline takes a .png, .svg or .pdf file")
-    everything = read_annotations(truth, choices := Choices(fps))
+    everything = read_annotations(truth, choices := FormatOptions(fps))
     true, predicted, subset = pair(everything, read_annotations(predictions, choices), subset)
     variants = {str(predictions): predicted}
     variants |= {str(path): pair(everything, read_annotations(path, choices), subset)[1] for path in also or ()}

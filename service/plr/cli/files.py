@@ -8,10 +8,10 @@ from pathlib import Path
 from plr.core.annotations import Annotations, Video, in_subset
 from plr.core.errors import InputError, NotFoundError
 from plr.core.names import VideoIds
-from plr.formats.choices import Choices
 from plr.formats.files import format_of, output_format, read_annotations, read_ids, signal_tables, write_annotations
-from plr.formats.folder import FeatureFolder
 from plr.formats.label_studio import FPS
+from plr.formats.options import FormatOptions
+from plr.inputs.folder import FeatureFolder
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +20,10 @@ log = logging.getLogger(__name__)
 class Output:
     path: Path
     format: str
-    choices: Choices
+    choices: FormatOptions
 
     @classmethod
-    def checked(cls, path: Path, to: str | None, choices: Choices, **inputs: Path | None) -> "Output":
+    def checked(cls, path: Path, to: str | None, choices: FormatOptions, **inputs: Path | None) -> "Output":
         """`inputs` may not be overwritten. The format `same` is that of the first."""
         if to == "same":
             if (source := next(iter(inputs.values()), None)) is None:
@@ -55,7 +55,7 @@ def _overwrites(path: Path, source: Path) -> bool:
     return path.samefile(source if path.is_dir() == source.is_dir() else source.parent)
 
 
-def read_facts(annotations: Path | None, subset: str | None, choices: Choices) -> Annotations:
+def read_facts(annotations: Path | None, subset: str | None, choices: FormatOptions) -> Annotations:
     if annotations is None:
         if subset is not None:
             raise InputError("--subset needs --annotations; give the file that says which subset each video is in")

@@ -78,10 +78,10 @@ def submit(
     from plr.cli.sources import arrays_for
     from plr.client import Client
     from plr.core.annotations import only_labelled
-    from plr.extract.videos import VideoFiles, holds_videos
     from plr.formats.files import read_annotations
-    from plr.job_schemas import JobOptions
-    from plr.schemas import parse
+    from plr.inputs.video.folder import VideoFiles, holds_videos
+    from plr.schemas.base import parse
+    from plr.schemas.jobs import JobOptions
 
     if (folder is None) == (features is None):
         raise InputError("give the folder of features once, as DIR or as --features DIR")
@@ -147,9 +147,9 @@ def results(
     from plr.cli.batches import watch, write_results
     from plr.cli.files import Output
     from plr.client import Client
-    from plr.formats.choices import Choices
+    from plr.formats.options import FormatOptions
 
-    output = Output.checked(out, to, Choices(fps))
+    output = Output.checked(out, to, FormatOptions(fps))
     with Client(url) as client:
         now = watch(client, job) if wait else client.status(job)
         if now.unfinished and not partial:

@@ -12,12 +12,12 @@ from plr.cli.placing import Placing
 from plr.cli.sources import features_for
 from plr.cli.terminal import progress_bar
 from plr.core.annotations import Annotations, Video
-from plr.core.errors import about
+from plr.core.errors import errors_about
 from plr.core.grid import TimeGrid
-from plr.core.timing import Timing, video_grids
 from plr.engine.pipeline import Encoded
 from plr.engine.refiner import Refiner
-from plr.formats.features import open_npy
+from plr.inputs.grids import Timing, video_grids
+from plr.inputs.npy import open_npy
 
 # One video leaves cores idle in its small operators and in Python, which a second one fills.
 _AT_ONCE = 2
@@ -58,11 +58,11 @@ def label_videos(
     rows = {name: len(open_npy(path, refiner.info.width)) for name, path in paths.items()}
     grids = video_grids(facts, rows, timing)
     for name, grid in grids.items():
-        with about(f"video {name!r}"):
+        with errors_about(f"video {name!r}"):
             refiner.grid(grid.rate, grid.offset)
 
     def labelled(name: str) -> Video:
-        with about(f"video {name!r}"):
+        with errors_about(f"video {name!r}"):
             opened = refiner.open(open_npy(paths[name]), rate=grids[name].rate, offset=grids[name].offset)
             video = label(name, opened)
         return replace(video, duration=video.duration or opened.extent[1], trained_on=refiner.trained_on(name))

@@ -5,19 +5,19 @@ import re
 from pathlib import Path
 from typing import Any
 
-from plr.core.errors import InputError, about
+from plr.core.errors import InputError, errors_about
 from plr.core.files import write_file
 from plr.core.names import BACKGROUND
 from plr.engine.bundle import read_manifest
-from plr.formats.choices import Choices
-from plr.formats.features import open_npy
 from plr.formats.files import read_annotations
-from plr.formats.folder import FeatureFolder
-from plr.record_schemas import Policy, RecordOptions, Timeline
-from plr.records.fit import Labelled, fit_any, measure
-from plr.records.layer import Evidence
-from plr.records.requests import given_evidence, policy_of, timeline
-from plr.schemas import as_json, parse
+from plr.formats.options import FormatOptions
+from plr.inputs.folder import FeatureFolder
+from plr.inputs.npy import open_npy
+from plr.schemas.base import as_json, parse
+from plr.schemas.records import Policy, RecordOptions, Timeline
+from plr.timeline.fit import Labelled, fit_any, measure
+from plr.timeline.layer import Evidence
+from plr.timeline.requests import given_evidence, policy_of, timeline
 
 log = logging.getLogger(__name__)
 
@@ -45,12 +45,12 @@ class PosteriorFolders:
     def decode(self, name: str, options: dict[str, Any]) -> Timeline:
         return timeline(self._evidence(name), policy_of(parse(RecordOptions, options), Policy()))
 
-    def fit(self, labels: Path, choices: Choices, out: Path) -> dict[str, Any]:
+    def fit(self, labels: Path, choices: FormatOptions, out: Path) -> dict[str, Any]:
         """On the labelled recordings that have posteriors -> the policy's fields"""
         recordings = []
         for name, video in read_annotations(labels, choices).items():
             if video.segments is not None and self.first.ids.find(name):
-                with about(f"video {name!r}"):
+                with errors_about(f"video {name!r}"):
                     recordings.append(Labelled(self._evidence(name), video.segments))
         if not any(s.label in recording.evidence.classes for recording in recordings for s in recording.truth):
             raise InputError(

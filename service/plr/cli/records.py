@@ -23,7 +23,7 @@ from plr.cli.options import (
     Window,
     parse_changes,
 )
-from plr.core.errors import InputError, about
+from plr.core.errors import InputError, errors_about
 
 if TYPE_CHECKING:
     from plr.engine.pipeline import Encoded
@@ -31,12 +31,12 @@ if TYPE_CHECKING:
 
 def record_options(policy: str | None, settings: list[str] | None, min_confidence: float | None) -> dict[str, Any]:
     from plr.formats.files import read_text
-    from plr.record_schemas import Policy, RecordOptions
-    from plr.schemas import parse
+    from plr.schemas.base import parse
+    from plr.schemas.records import Policy, RecordOptions
 
     options: dict[str, Any] = {"policy": parse_changes(settings or []), "min_confidence": min_confidence}
     if policy and policy.lower().endswith(".json"):
-        with about(policy):
+        with errors_about(policy):
             saved = parse(Policy, read_text(Path(policy)).encode())
         options["policy"] = saved.model_dump(mode="json", exclude_unset=True) | options["policy"]
     elif policy:
@@ -113,6 +113,6 @@ def records(
         names = chosen(given.first, videos, None if subset is None else facts, f"subset {subset!r}", skip_missing)
         refiner, found = model and Refiner.load(model), {}
         for name in names:
-            with about(f"video {name!r}"):
+            with errors_about(f"video {name!r}"):
                 found[name] = label(refiner, name, None) if refiner else timeline_video(given.decode(name, options))
         output.write(found)

@@ -53,7 +53,8 @@ def refine(
     from plr.engine.refiner import Refiner
     from plr.formats.files import read_annotations
     from plr.formats.replies import as_segment
-    from plr.schemas import RefineOptions, parse
+    from plr.schemas.base import parse
+    from plr.schemas.tasks import RefineOptions
 
     given = {"max_shift": max_shift} | ({} if tolerance is None else {"tolerance": tolerance})
     options = parse(RefineOptions, {"candidates": [], **given}).model_dump(exclude={"candidates"})

@@ -8,10 +8,10 @@ from typing import Any
 
 from plr.cli.terminal import print_table
 from plr.core.annotations import Annotations
-from plr.core.errors import InputError, about, some
+from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import VideoIds
+from plr.core.tables import rows_of
 from plr.formats.files import read_text
-from plr.formats.rows import rows_of
 from plr.metrics.records import Counts, bootstrap_interval, score_records
 
 
@@ -21,7 +21,7 @@ def users_of(names: Collection[str], table: Path | None, pattern: str | None) ->
         raise InputError("--users and --user-pattern both group the recordings; give one of them")
     found: dict[str, str | None] = {}
     if table:
-        with about(table):
+        with errors_about(table):
             content = read_text(table)
             tables = ([cells for _, cells in rows_of(content, mark) if len(cells) > 1] for mark in "\t;,")
             rows = max(tables, key=len)
@@ -39,7 +39,7 @@ def users_of(names: Collection[str], table: Path | None, pattern: str | None) ->
         found = {name: match and match[min(match.re.groups, 1)] for name, match in matches.items()}
     if lacking := [name for name, user in found.items() if not user]:
         fix = f"add a line recording,user to {table}" if table else "give a --user-pattern that every id holds"
-        raise InputError(f"no user is known for {some(lacking)}; {fix}")
+        raise InputError(f"no user is known for {quoted(lacking)}; {fix}")
     return {name: user for name, user in found.items() if user}
 
 

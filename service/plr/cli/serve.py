@@ -11,8 +11,8 @@ def serve(
     port: Port = 8000,
 ) -> None:
     """Serve a model over HTTP."""
-    from plr.api.server import Server
     from plr.logs import log_as_json
+    from plr.server.server import Server
     from plr.settings import Settings
 
     settings = Settings.load()

@@ -11,13 +11,14 @@ from plr.core.errors import InputError
 from plr.core.files import write_file
 from plr.core.grid import TimeGrid
 from plr.core.names import clean
-from plr.core.timing import Timing
 from plr.engine.refiner import Refiner
-from plr.extract.extractor import extraction_of
-from plr.extract.signals import Recipe, SignalFolder
-from plr.extract.videos import VideoFolder, cache_for, holds_videos
-from plr.formats.folder import SENSING, FeatureFolder
-from plr.schemas import Extraction, ModelInfo, parse
+from plr.inputs.folder import SENSING, FeatureFolder
+from plr.inputs.grids import Timing
+from plr.inputs.signals.folder import Recipe, SignalFolder
+from plr.inputs.video.extractor import video_spec_of
+from plr.inputs.video.folder import VideoFolder, cache_for, holds_videos
+from plr.schemas.base import parse
+from plr.schemas.models import ModelInfo, VideoFeatureSpec
 from plr.settings import Settings
 
 
@@ -27,7 +28,7 @@ def features_for(
     """Videos go through the model's own encoder."""
     if not holds_videos(path):
         return arrays_for(refiner.info, path, placing, timing, transposed, field)
-    folder = video_folder(path, None, extraction_of(refiner.bundle), refiner.bundle.graphs["frames"])
+    folder = video_folder(path, None, video_spec_of(refiner.bundle), refiner.bundle.graphs["frames"])
     return folder, timing or folder.grid(refiner.grid()).overridden(placing.rate, placing.offset)
 
 
@@ -35,16 +36,16 @@ def arrays_for(
     model: ModelInfo, path: Path, placing: Placing, timing: Timing | None, transposed: bool, field: str | None = None
 ) -> tuple[FeatureFolder, Timing | TimeGrid]:
     """Features as they are, or for a sensor model those of signals, whose samples a second are --rate."""
-    if model.sensing and not (path / SENSING).is_file():
+    if model.signal_spec and not (path / SENSING).is_file():
         if timing or placing.offset is not None:
             raise InputError("a signal has its own times; of the grid options, give only --rate, for .npy files")
         recipe = Recipe(placing.rate, field=field)
-        return SignalFolder(path, recipe, model.sensing, transposed=transposed), model.sensing.grid
+        return SignalFolder(path, recipe, model.signal_spec, transposed=transposed), model.signal_spec.grid
     folder = FeatureFolder(path, transposed=transposed)
-    wanted, found = model.extraction, folder.extraction
+    wanted, found = model.video_spec, folder.video_spec
     if wanted and found and (found.encoder, found.size) != (wanted.encoder, wanted.size):
         raise InputError(f"{folder} is from {found} and the model from {wanted}; give it the videos themselves")
-    if model.sensing and folder.sensing != model.sensing:
+    if model.signal_spec and folder.signal_spec != model.signal_spec:
         raise InputError(f"{folder} was not extracted as the model's signals were; give it the signals themselves")
     return folder, timing or folder.grid(TimeGrid(model.rate, model.offset)).overridden(placing.rate, placing.offset)
 
@@ -57,21 +58,21 @@ def signal_recipe(sample_rate: float | None, rate: float | None, channels: str |
     return Recipe(sample_rate, rate, names, field)
 
 
-def video_folder(videos: Path, out: Path | None, extraction: Extraction, graph: bytes) -> VideoFolder:
+def video_folder(videos: Path, out: Path | None, video_spec: VideoFeatureSpec, graph: bytes) -> VideoFolder:
     """The features go into `out`, or else into the user's cache."""
     settings = Settings.load()
     files = VideoFolder(
-        videos, out or cache_for(videos, settings.cache_dir, extraction), settings.compute, progress_bar
+        videos, out or cache_for(videos, settings.cache_dir, video_spec), settings.compute, progress_bar
     )
-    files.prepare(extraction, graph)
+    files.prepare(video_spec, graph)
     return files
 
 
-def frame_encoder(name: str | None, size: int | None, rate: float | None) -> tuple[Extraction, bytes]:
+def frame_encoder(name: str | None, size: int | None, rate: float | None) -> tuple[VideoFeatureSpec, bytes]:
     """An .onnx file as it is, or a pretrained model as a graph. That is made once, and kept in the user's cache."""
     name = name or DEFAULT_ENCODER
     fields = {"encoder": name, "size": size or DEFAULT_SIZE, "rate": DEFAULT_RATE if rate is None else rate}
-    asked = parse(Extraction, fields | {"graph": "0" * 64})
+    asked = parse(VideoFeatureSpec, fields | {"graph": "0" * 64})
     if name.endswith(".onnx"):
         graph, fields["encoder"] = Path(name).read_bytes(), Path(name).name
     else:
@@ -82,4 +83,4 @@ def frame_encoder(name: str | None, size: int | None, rate: float | None) -> tup
 
             write_file(kept, export_frame_encoder(name, asked.size))
         graph = kept.read_bytes()
-    return parse(Extraction, fields | {"graph": hashlib.sha256(graph).hexdigest()}), graph
+    return parse(VideoFeatureSpec, fields | {"graph": hashlib.sha256(graph).hexdigest()}), graph

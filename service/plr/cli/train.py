@@ -74,11 +74,11 @@ def train(
     from plr.cli.sources import frame_encoder, signal_recipe, video_folder
     from plr.core.files import write_file
     from plr.engine.bundle import check_destination
-    from plr.engine.runtime import onnxruntime
-    from plr.extract.signals import SignalFolder, holds_signals
-    from plr.extract.videos import holds_videos
     from plr.formats.files import read_annotations, read_ids
-    from plr.formats.folder import FeatureFolder
+    from plr.inputs.folder import FeatureFolder
+    from plr.inputs.signals.folder import SignalFolder, holds_signals
+    from plr.inputs.video.folder import holds_videos
+    from plr.runtime import onnxruntime
     from plr.settings import Settings
     from plr_train.data.dataset import load_dataset
     from plr_train.data.folds import segment_count
@@ -107,7 +107,7 @@ def train(
         folder = SignalFolder(features, recipe, transposed=transposed)
     else:
         folder = FeatureFolder(features, transposed=transposed)
-    if field and folder.sensing and field.casefold() in map(str.casefold, folder.sensing.names):
+    if field and folder.signal_spec and field.casefold() in map(str.casefold, folder.signal_spec.names):
         raise InputError(f"{features} has the labels' column {field!r} as a channel; extract it again with --field")
     selection = Selection(labels, folder, subset)
     if share is None:

@@ -23,12 +23,12 @@ def worker(
     from prometheus_client import start_http_server
 
     from plr.engine.refiner import Refiner
-    from plr.jobs.blobs import Blobs
     from plr.jobs.queue import Queue
     from plr.jobs.runner import Runner
     from plr.jobs.worker import work
     from plr.logs import log_as_json
     from plr.settings import Settings
+    from plr.store.blobs import Blobs
 
     settings = Settings.load()
     if not settings.redis_url:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from plr.core.arrays import FloatArray
-from plr.core.errors import InputError, some
+from plr.core.errors import InputError, quoted
 
 log = logging.getLogger(__name__)
 
@@ -84,9 +84,9 @@ def in_subset(annotations: Annotations, subset: str) -> Annotations:
         log.warning("The file names no subsets, so all of its videos are taken as %r.", subset)
         return annotations
     if subset.casefold() not in names:
-        raise InputError(f"there is no subset {subset!r}; give --subset one of {some(names)}")
+        raise InputError(f"there is no subset {subset!r}; give --subset one of {quoted(names)}")
     if loose := [name for name, video in annotations.items() if video.segments and not video.subset]:
-        log.warning("Left out, as they are in no subset: %s.", some(loose))
+        log.warning("Left out, as they are in no subset: %s.", quoted(loose))
     return {
         name: video
         for name, video in annotations.items()

@@ -37,7 +37,7 @@ class SetupError(PlrError):
     """This installation or machine cannot do what was asked."""
 
 
-class about:
+class errors_about:
     """Put `subject` (a file, a video, a line) in front of any input error raised inside.
 
     Readers enter it for every row, where a generator would take several times as long.
@@ -54,7 +54,7 @@ class about:
             raise type(error)(f"{self._subject}: {error}") from None
 
 
-def some(names: Iterable[str], limit: int = 5) -> str:
+def quoted(names: Iterable[str], limit: int = 5) -> str:
     """The first few names, quoted, for use in a message."""
     listed = list(names)
     shown = ", ".join(repr(name[:80]) for name in listed[:limit])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from plr.core.errors import InputError, some
+from plr.core.errors import InputError, quoted
 
 T = TypeVar("T")
 
@@ -18,5 +18,5 @@ def try_each(names: Iterable[str], attempt: Callable[[str], T], faults: dict[str
             failed[name] = str(error)
     if failed and faults is None:
         first, *others = failed
-        raise InputError(failed[first] + (f" (also unusable: {some(others)})" if others else ""))
+        raise InputError(failed[first] + (f" (also unusable: {quoted(others)})" if others else ""))
     return results

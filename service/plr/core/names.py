@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from plr.core.errors import InputError, some
+from plr.core.errors import InputError, quoted
 
 BACKGROUND = "background"
 
@@ -70,7 +70,7 @@ def name_in_url(url: str) -> str:
     try:
         parts = urlsplit(url)
     except ValueError:
-        raise InputError(f"{some([url])} is not a usable link; correct it") from None
+        raise InputError(f"{quoted([url])} is not a usable link; correct it") from None
     if parts.path.rstrip("/").endswith("/data/local-files") and (given := parse_qs(parts.query).get("d")):
         return given[0].rpartition("/")[2]
     name = unquote(parts.path.rpartition("/")[2])
@@ -94,12 +94,12 @@ class VideoIds:
     def find(self, name: str) -> str | None:
         matches = self.matches(name)
         if len(matches) > 1:
-            raise InputError(f"video {name!r} could be any of {some(matches)}; give its exact id")
+            raise InputError(f"video {name!r} could be any of {quoted(matches)}; give its exact id")
         return matches[0] if matches else None
 
     def resolve(self, names: Iterable[str], option: str, place: str) -> list[str]:
         """The known spelling of each id that a user's `option` lists. All must be found in `place`."""
         found = {name: self.find(name) for name in names}
         if unknown := [name for name, match in found.items() if match is None]:
-            raise InputError(f"{option} names {some(unknown)}, not found in {place}; check the ids and --subset")
+            raise InputError(f"{option} names {quoted(unknown)}, not found in {place}; check the ids and --subset")
         return list(dict.fromkeys(match for match in found.values() if match is not None))

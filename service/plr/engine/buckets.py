@@ -10,7 +10,7 @@ from plr.core.arrays import FloatArray
 from plr.core.errors import SetupError
 from plr.engine.manifest import ModelSpec, Part
 from plr.engine.network import MOST_SPANS, Query, fixed_draws
-from plr.engine.runtime import onnxruntime, open_session
+from plr.runtime import onnxruntime, open_session
 from plr.settings import Compute
 
 # The last holds a chunk with the detector's margins.

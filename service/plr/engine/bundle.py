@@ -13,7 +13,7 @@ from typing import Any
 from plr.core.errors import BundleError, InputError, TooNewError
 from plr.core.files import write_file
 from plr.engine.manifest import FORMAT_VERSION, Manifest, ModelSpec
-from plr.schemas import as_json, parse
+from plr.schemas.base import as_json, parse
 
 MANIFEST = "manifest.json"
 _REPAIR = "copy the bundle again, or make a new one with plr export"

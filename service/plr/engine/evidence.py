@@ -7,16 +7,16 @@ from functools import cache, partial
 import numpy as np
 
 from plr.core.arrays import FloatArray
-from plr.core.layout import keep_layout
 from plr.core.names import BACKGROUND
 from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Encoded
 from plr.engine.posteriors import painted
-from plr.record_schemas import Policy, Scale
-from plr.records.layer import Evidence
-from plr.records.requests import check_length, given_evidence
-from plr.records.types import Posteriors, Records
-from plr.schemas import DEFAULT_TOLERANCE
+from plr.refining.layout import keep_layout
+from plr.schemas.records import Policy, Scale
+from plr.schemas.tasks import DEFAULT_TOLERANCE
+from plr.timeline.layer import Evidence
+from plr.timeline.requests import check_length, given_evidence
+from plr.timeline.types import Posteriors, Records
 
 
 def own_evidence(video: Encoded) -> Evidence:
@@ -24,8 +24,8 @@ def own_evidence(video: Encoded) -> Evidence:
     windows = cache(partial(pipeline.classify, video))
 
     def scored(candidates: Records) -> tuple[Records, FloatArray]:
-        moved = pipeline.rescore(video, candidates, spec.calibration.trust)
-        return Records(moved.spans, moved.labels, spec.calibration.detected(moved.support)), moved.std
+        moved = pipeline.rescore(video, candidates, spec.calibration.evidence_scale)
+        return Records(moved.spans, moved.labels, spec.calibration.detected(moved.confidence_logits)), moved.std
 
     found = cache(lambda: scored(pipeline.detections(video)))
 
@@ -58,7 +58,7 @@ def callers_evidence(
 def _refined(video: Encoded, classes: Sequence[str], records: Records) -> Records:
     spec = video.made_by.spec
     labels = np.array([spec.classes.index(name) for name in classes])[records.labels]
-    moved = video.made_by.move(video, records.spans, labels, DEFAULT_TOLERANCE, spec.calibration.trust)
+    moved = video.made_by.move(video, records.spans, labels, DEFAULT_TOLERANCE, spec.calibration.evidence_scale)
     spans = keep_layout(records.spans, moved.spans, moved.std)
     # Edges that touch may have come to differ by rounding.
     spans[1:, 0] = np.maximum(spans[1:, 0], spans[:-1, 1])

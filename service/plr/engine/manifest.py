@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
 from plr.core.arrays import FloatArray
 from plr.core.grid import TimeGrid
-from plr.record_schemas import Policy
-from plr.schemas import Extraction, Report, Sensing
+from plr.schemas.models import Report, SignalFeatureSpec, VideoFeatureSpec
+from plr.schemas.records import Policy
 from plr.settings import Precision
 
 FORMAT_VERSION = 1
@@ -25,7 +25,10 @@ def graph_name(part: Part, precision: Precision) -> str:
 
 
 class _Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # A field with an alias is stored under that.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True
+    )
 
 
 class Windowing(_Stored):
@@ -58,14 +61,14 @@ class Classifiers(_Stored):
     scales: tuple[PositiveFloat, ...] = Field(min_length=1)
     hop: PositiveFloat
 
-    def samples(self, sensing: Sensing) -> tuple[list[int], int]:
+    def samples(self, signal_spec: SignalFeatureSpec) -> tuple[list[int], int]:
         """-> the length of each window, and the hop"""
-        *lengths, hop = (max(round(seconds * sensing.sample_rate), 1) for seconds in (*self.scales, self.hop))
+        *lengths, hop = (max(round(seconds * signal_spec.sample_rate), 1) for seconds in (*self.scales, self.hop))
         return lengths, hop
 
-    def longest(self, sensing: Sensing) -> int:
+    def longest(self, signal_spec: SignalFeatureSpec) -> int:
         """The samples that the graph takes for each step, of which the other scales read the middle."""
-        return max(self.samples(sensing)[0])
+        return max(self.samples(signal_spec)[0])
 
 
 class Synthesis(_Stored):
@@ -83,13 +86,13 @@ class Logistic(_Stored):
     weights: tuple[float, ...]
     bias: float
 
-    def __call__(self, support: FloatArray) -> FloatArray:
-        return (1 + np.tanh(((support * self.weights).sum(axis=1) + self.bias) / 2)) / 2
+    def __call__(self, confidence_logits: FloatArray) -> FloatArray:
+        return (1 + np.tanh(((confidence_logits * self.weights).sum(axis=1) + self.bias) / 2)) / 2
 
 
 class Calibration(_Stored):
     # Scales the edge log-likelihood. 0 moves nothing.
-    trust: float = Field(ge=0)
+    evidence_scale: float = Field(ge=0, alias="trust")
     std_scale: PositiveFloat
     refined: Logistic
     # Takes the logit of the detector's score after the refiner's support.
@@ -106,8 +109,8 @@ class ModelSpec(_Stored):
     width: PositiveInt
     grid: TimeGrid
     # With it, the bundle has a `frames` graph.
-    extraction: Extraction | None = None
-    sensing: Sensing | None = None
+    video_spec: VideoFeatureSpec | None = Field(default=None, alias="extraction")
+    signal_spec: SignalFeatureSpec | None = Field(default=None, alias="sensing")
     classifiers: Classifiers | None = None
     resize_rows: PositiveInt | None
     # How many rows to either side a row of the latent depends on. None: on its place in the whole video.

@@ -9,19 +9,21 @@ from plr.engine.manifest import Synthesis
 
 # Spans a call to the refiner: few enough to stay in the processor's cache.
 MOST_SPANS = 256
+# What the refiner graph of every bundle calls the fields of `Query`.
+QUERY_INPUTS = ("spans", "labels", "tolerance", "trust", "jitter", "noise")
 
 
 class Query(NamedTuple):
     spans: FloatArray  # [N, 2], N >= 1
     labels: IntArray  # [N], -1 for none
     tolerance: FloatArray  # [1]
-    trust: FloatArray  # [1]
+    evidence_scale: FloatArray  # [1]
     jitter: FloatArray  # [K, 2]
     noise: FloatArray  # [K, bins, W]
 
     def inputs(self) -> dict[str, np.ndarray]:
         """For a batch of one video."""
-        return self._replace(spans=self.spans[None], labels=self.labels[None])._asdict()
+        return dict(zip(QUERY_INPUTS, self._replace(spans=self.spans[None], labels=self.labels[None]), strict=True))
 
 
 def fixed_draws(synthesis: Synthesis) -> tuple[FloatArray, FloatArray]:
@@ -40,7 +42,7 @@ class Refined(NamedTuple):
     shift: FloatArray  # [N, 2]
     std: FloatArray  # [N, 2]
     predicted: IntArray  # [N]
-    support: FloatArray  # [N, S]: logits in favour of the refined segment
+    confidence_logits: FloatArray  # [N, S]: logits in favour of the refined segment
     mie: FloatArray  # [N]
     read: FloatArray  # [N, 2]: the stretch of the latent that the result depends on
 

@@ -13,7 +13,7 @@ from plr.engine.buckets import Buckets
 from plr.engine.bundle import Bundle
 from plr.engine.manifest import PARTS, Manifest, Part, graph_name
 from plr.engine.network import Proposed, Query, Refined
-from plr.engine.runtime import choose_device, has_fast_int8, onnxruntime, open_session
+from plr.runtime import choose_device, has_fast_int8, onnxruntime, open_session
 from plr.settings import Compute, Precision
 
 log = logging.getLogger(__name__)

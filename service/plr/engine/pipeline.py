@@ -19,22 +19,23 @@ from plr.core.arrays import (
     check_values,
     is_finite,
 )
-from plr.core.errors import InputError, about, some
+from plr.core.errors import InputError, errors_about, quoted
 from plr.core.grid import TimeGrid, interpolate, resized_grid, rows_at
-from plr.core.layout import keep_layout
 from plr.core.segments import check_interval, distinct
-from plr.core.weights import awl_weight
 from plr.engine.batching import refine_in_batches
 from plr.engine.decode import decode, propose
 from plr.engine.latent import Latent, joined
 from plr.engine.manifest import CHUNK_ROWS, ModelSpec
 from plr.engine.network import Network, Query, Refined, fixed_draws
 from plr.engine.posteriors import classify
-from plr.record_schemas import Policy
-from plr.records.layer import decode_runs
-from plr.records.types import Posteriors, Records
-from plr.schemas import DEFAULT_TOLERANCE, Candidate, DetectOptions, Interval, RefinedSegment, RefineOptions
-from plr.sensors.features import Trace
+from plr.inputs.signals.features import Trace
+from plr.refining.layout import keep_layout
+from plr.refining.weights import awl_weight
+from plr.schemas.records import Policy
+from plr.schemas.replies import Interval, RefinedSegment
+from plr.schemas.tasks import DEFAULT_TOLERANCE, Candidate, DetectOptions, RefineOptions
+from plr.timeline.layer import decode_runs
+from plr.timeline.types import Posteriors, Records
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Moved(NamedTuple):
     std: FloatArray
     labels: IntArray
     predicted: IntArray
-    support: FloatArray
+    confidence_logits: FloatArray
     mie: FloatArray
 
     def take(self, indices: IntArray | slice) -> "Moved":
@@ -88,7 +89,7 @@ class Pipeline:
         rows, checked = self.model_rows(len(array), grid), len(array) <= CHUNK_ROWS
         if checked:
             array = as_features(array)
-        elif self.spec.resize_rows or self.spec.sensing:
+        elif self.spec.resize_rows or self.spec.signal_spec:
             check_values(array)
 
         def read(part: slice) -> FloatArray:
@@ -102,7 +103,7 @@ class Pipeline:
 
         latent = Latent(rows, self._latent_width, self.spec.encoder_reach, encode)
         model_grid = grid if rows == len(array) else resized_grid(grid, len(array), rows)
-        trace = Trace.of(array, grid, self.spec.sensing) if self.spec.sensing else None
+        trace = Trace.of(array, grid, self.spec.signal_spec) if self.spec.signal_spec else None
         return Encoded(latent, model_grid, grid.extent(len(array)), self, trace)
 
     def encode(self, features: ArrayLike, grid: TimeGrid) -> Encoded:
@@ -119,25 +120,25 @@ class Pipeline:
         candidates, calibration = options.candidates, self.spec.calibration
         labels = np.array([self._check(c, n, video) for n, c in enumerate(candidates, 1)], np.int64)
         given = np.array([(c.start, c.end) for c in candidates]).reshape(-1, 2)
-        moved = self.move(video, given, labels, options.tolerance, calibration.trust)
+        moved = self.move(video, given, labels, options.tolerance, calibration.evidence_scale)
 
         cap = np.inf if options.max_shift is None else options.max_shift
         spans = keep_layout(given, moved.spans.clip(given - cap, given + cap), moved.std)
         # Confidence is in the segment that goes back to the caller, so one that was held back is judged again.
         if (held := (spans != moved.spans).any(axis=1)).any():
             again = self.move(video, spans[held], moved.labels[held], 0.0, 0.0)
-            moved.support[held], moved.mie[held] = again.support, again.mie
+            moved.confidence_logits[held], moved.mie[held] = again.confidence_logits, again.mie
         # An edge that stops short of where the model would put it is wrong by that much more.
         std = np.hypot(moved.std, (spans - moved.spans) / calibration.std_scale)
         ids = [candidate.id for candidate in candidates]
-        confidence = calibration.refined(moved.support)
+        confidence = calibration.refined(moved.confidence_logits)
         return self._segments(ids, moved._replace(spans=spans, std=std), confidence, options.progress)
 
     def detect(self, video: Encoded, options: DetectOptions) -> list[RefinedSegment]:
         """Segments found from scratch and refined, the most confident first."""
         calibration = self.spec.calibration
-        found = self.find(video, calibration.trust)
-        confidence = calibration.detected(found.support)
+        found = self.find(video, calibration.evidence_scale)
+        confidence = calibration.detected(found.confidence_logits)
         floor = calibration.min_confidence if options.min_confidence is None else options.min_confidence
         kept = np.flatnonzero(confidence >= floor)
         return self._segments([None] * len(kept), found.take(kept), confidence[kept], options.progress)
@@ -152,32 +153,36 @@ class Pipeline:
         return Records(video.grid.to_seconds(rows), labels, scores).within(video.extent)
 
     def classify(self, video: Encoded) -> list[Posteriors]:
-        if not (video.trace and self.spec.sensing and self.spec.classifiers):
+        if not (video.trace and self.spec.signal_spec and self.spec.classifiers):
             raise InputError("this model has no window classifiers; train one with --detector windows")
-        return classify(self._network, video.trace, self.spec.sensing, self.spec.classifiers)
+        return classify(self._network, video.trace, self.spec.signal_spec, self.spec.classifiers)
 
     def runs(self, video: Encoded, scales: Sequence[Posteriors], policy: Policy) -> Records:
         """What window classifiers have in place of detections."""
         return decode_runs(scales, self.spec.classes, policy).within(video.extent)
 
-    def find(self, video: Encoded, trust: float) -> Moved:
-        return self.rescore(video, self.detections(video), trust)
+    def find(self, video: Encoded, evidence_scale: float) -> Moved:
+        return self.rescore(video, self.detections(video), evidence_scale)
 
-    def rescore(self, video: Encoded, detections: Records, trust: float) -> Moved:
+    def rescore(self, video: Encoded, detections: Records, evidence_scale: float) -> Moved:
         """Refined, the most confident first. The logit of the detector's score joins their support."""
         spans, labels, scores = detections
-        moved = self.move(video, spans, labels, DEFAULT_TOLERANCE, trust)
+        moved = self.move(video, spans, labels, DEFAULT_TOLERANCE, evidence_scale)
         scores = scores.clip(1e-6, 1 - 1e-6)
-        moved = moved._replace(support=np.column_stack([moved.support, np.log(scores / (1 - scores))]))
+        moved = moved._replace(
+            confidence_logits=np.column_stack([moved.confidence_logits, np.log(scores / (1 - scores))])
+        )
         # Refining pulls near copies onto the same edges, and no confidence would be true of both.
-        return moved.take(distinct(moved.spans, self.spec.calibration.detected(moved.support), moved.labels))
+        return moved.take(distinct(moved.spans, self.spec.calibration.detected(moved.confidence_logits), moved.labels))
 
-    def move(self, video: Encoded, given: FloatArray, labels: IntArray, tolerance: float, trust: float) -> Moved:
+    def move(
+        self, video: Encoded, given: FloatArray, labels: IntArray, tolerance: float, evidence_scale: float
+    ) -> Moved:
         """Refine each span by itself. A label of -1 is predicted."""
         if len(given) == 0:
-            support = np.empty((0, len(self.spec.calibration.refined.weights)))
-            return Moved(given, given, given, labels, labels, support, np.empty(0))
-        shared = np.array([tolerance], np.float32), np.array([trust], np.float32), *self._draws
+            confidence_logits = np.empty((0, len(self.spec.calibration.refined.weights)))
+            return Moved(given, given, given, labels, labels, confidence_logits, np.empty(0))
+        shared = np.array([tolerance], np.float32), np.array([evidence_scale], np.float32), *self._draws
 
         def refine(latent: FloatArray, rows: FloatArray, own: IntArray) -> Refined:
             return self._network.refine(latent, Query(rows, labels[own], *shared))
@@ -187,21 +192,21 @@ class Pipeline:
         shift, std = (column.astype(np.float64) / video.grid.rate for column in (refined.shift, refined.std))
         spans = (inside + shift).clip(*video.extent)
         # A span pushed off the end of the video has nothing left, so it stays where it was.
-        spans = np.where(spans[:, 1:] > spans[:, :1], spans, inside) if tolerance * trust else given
+        spans = np.where(spans[:, 1:] > spans[:, :1], spans, inside) if tolerance * evidence_scale else given
         labels = np.where(labels < 0, refined.predicted, labels)
-        return Moved(given, spans, std, labels, refined.predicted, refined.support, refined.mie)
+        return Moved(given, spans, std, labels, refined.predicted, refined.confidence_logits, refined.mie)
 
     def _check(self, candidate: Candidate, number: int, video: Encoded) -> int:
         """The candidate's class index, or -1 if it has no label."""
-        name = f"candidate {number}" + ("" if candidate.id is None else f" (id {some([str(candidate.id)])})")
-        with about(name):
+        name = f"candidate {number}" + ("" if candidate.id is None else f" (id {quoted([str(candidate.id)])})")
+        with errors_about(name):
             check_interval(candidate.start, candidate.end, video.extent)
             if candidate.label is None:
                 return -1
             if candidate.label not in self._class_index:
                 likely = get_close_matches(candidate.label[:80], self.spec.classes, n=3, cutoff=0.5)
-                choices = some(dict.fromkeys([*likely, *self.spec.classes]), limit=10)
-                raise InputError(f"unknown label {some([candidate.label])}; leave it out or use one of {choices}")
+                choices = quoted(dict.fromkeys([*likely, *self.spec.classes]), limit=10)
+                raise InputError(f"unknown label {quoted([candidate.label])}; leave it out or use one of {choices}")
             return self._class_index[candidate.label]
 
     def _segments(

@@ -5,22 +5,24 @@ import numpy as np
 from plr.core.grid import TimeGrid
 from plr.engine.manifest import Classifiers
 from plr.engine.network import Network
-from plr.records.types import Posteriors, Records
-from plr.schemas import Sensing
-from plr.sensors.features import Trace, windows_at
+from plr.inputs.signals.features import Trace, windows_at
+from plr.schemas.models import SignalFeatureSpec
+from plr.timeline.types import Posteriors, Records
 
 _SAMPLES_AT_ONCE = 2**15
 
 
-def classify(network: Network, trace: Trace, sensing: Sensing, classifiers: Classifiers) -> list[Posteriors]:
+def classify(
+    network: Network, trace: Trace, signal_spec: SignalFeatureSpec, classifiers: Classifiers
+) -> list[Posteriors]:
     """All scales' windows have the same centres. A dropout is background."""
-    lengths, hop = classifiers.samples(sensing)
+    lengths, hop = classifiers.samples(signal_spec)
     centres = np.arange(min(hop, len(trace.samples)) // 2, len(trace.samples), hop)
     batch = max(_SAMPLES_AT_ONCE // max(lengths), 1)
     parts = (centres[first : first + batch] for first in range(0, len(centres), batch))
     chances = np.concatenate([network.classify(windows_at(trace.samples, part, max(lengths))) for part in parts])
     begins = trace.grid.offset - 0.5 / trace.grid.rate
-    grid = TimeGrid(sensing.sample_rate / hop, begins + hop / 2 / sensing.sample_rate)
+    grid = TimeGrid(signal_spec.sample_rate / hop, begins + hop / 2 / signal_spec.sample_rate)
     # Steps whose whole hop is missing.
     for first, stop in np.ceil(grid.to_rows(trace.dropouts) + np.array([0.5, -0.5])).clip(0).astype(int):
         chances[first:stop] = np.eye(chances.shape[2])[0]

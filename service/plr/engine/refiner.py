@@ -17,12 +17,15 @@ from plr.engine.bundle import Bundle
 from plr.engine.evidence import callers_evidence, own_evidence
 from plr.engine.onnx_network import OnnxNetwork
 from plr.engine.pipeline import Encoded, Pipeline
-from plr.record_schemas import Preset, RecordOptions, Timeline
-from plr.records.requests import dropouts_of, policy_of, timeline
-from plr.schemas import DEFAULT_TOLERANCE, DetectOptions, GridFields, ModelInfo, RefineOptions, Reply, parse
-from plr.sensors.features import array_features, features_of
-from plr.sensors.signal import Signal
+from plr.inputs.signals.features import array_features, features_of
+from plr.inputs.signals.samples import Signal
+from plr.schemas.base import parse
+from plr.schemas.models import ModelInfo
+from plr.schemas.records import Preset, RecordOptions, Timeline
+from plr.schemas.replies import Reply
+from plr.schemas.tasks import DEFAULT_TOLERANCE, DetectOptions, GridFields, RefineOptions
 from plr.settings import Compute, Device, Settings
+from plr.timeline.requests import dropouts_of, policy_of, timeline
 
 
 class Refiner:
@@ -46,8 +49,8 @@ class Refiner:
             min_confidence=manifest.calibration.min_confidence,
             device=network.device,
             precision=network.precision,
-            extraction=manifest.extraction,
-            sensing=manifest.sensing,
+            video_spec=manifest.video_spec,
+            signal_spec=manifest.signal_spec,
             report=manifest.report,
         )
 
@@ -89,15 +92,15 @@ class Refiner:
 
     def features_of(self, given: ArrayLike | Signal, rate: float | None, offset: float | None) -> tuple[Any, TimeGrid]:
         """A sensor model also takes its signal, [samples, channels], which `rate` and `offset` then describe."""
-        if (sensing := self.info.sensing) and isinstance(given, Signal):
+        if (signal_spec := self.info.signal_spec) and isinstance(given, Signal):
             if rate is not None or offset is not None:
                 raise InputError("a signal's table has its own times; leave out rate and offset")
-            return features_of(given, sensing), sensing.grid
+            return features_of(given, signal_spec), signal_spec.grid
         array = as_array(cast(ArrayLike, given))
-        if not sensing or array.shape[1:] == (self.info.width,):
+        if not signal_spec or array.shape[1:] == (self.info.width,):
             return array, self.grid(rate, offset)
         fields = parse(GridFields, {"rate": rate, "offset": offset})
-        return array_features(array, sensing, fields.rate, fields.offset)
+        return array_features(array, signal_spec, fields.rate, fields.offset)
 
     def refine(
         self,

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from plr.core.annotations import Annotations, Segment, Video
-from plr.core.errors import InputError, about, some
-from plr.formats.values import TRAINED_ON_FIELD, number, parse_json, seconds, text, trained_on
+from plr.core.errors import InputError, errors_about, quoted
+from plr.core.values import TRAINED_ON_FIELD, number, parse_json, seconds, text, trained_on
 
 _EXAMPLE = '{"segment": [1.5, 4.0], "label": "jump"}'
 
@@ -31,7 +31,7 @@ def loads(content: str) -> Annotations:
         raise InputError('this is not ActivityNet JSON; give an object with "database" or "results"')
     annotations = {}
     for name, entry in document.items():
-        with about(f"video {name!r}"):
+        with errors_about(f"video {name!r}"):
             fields = {k: v for k, v in entry.items() if k != "annotations"} if isinstance(entry, dict) else None
             annotations[name] = replace(
                 _video(entry), trained_on=trained_on(marks.get(name)), origin=_Given(head, fields)
@@ -46,7 +46,7 @@ def _video(entry: object) -> Video:
         raise InputError(f'give a list of segments such as {_EXAMPLE}, or an object with one under "annotations"')
     listed = entry.get("annotations")
     if listed is None and (others := [key for key, value in entry.items() if _holds_objects(value)]):
-        raise InputError(f'it has {some(others)} but no "annotations"; put its segments under that name')
+        raise InputError(f'it has {quoted(others)} but no "annotations"; put its segments under that name')
     given = entry.get("duration", entry.get("duration_second"))
     duration = None if given is None else seconds(given, "duration")
     return Video(

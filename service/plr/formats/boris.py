@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 
 from plr.core.annotations import Annotations, Segment, Video
-from plr.core.errors import InputError, about
+from plr.core.errors import InputError, errors_about
 from plr.core.names import VIDEO_ENDINGS, name_in_url
-from plr.formats.rows import records_under
-from plr.formats.values import leave_out_points, number, seconds, text
+from plr.core.tables import records_under
+from plr.core.values import leave_out_points, number, seconds, text
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def loads(content: str, column: str | None = None) -> Annotations:
 def _segments(events: list[tuple[int, _Event]], column: str) -> list[Segment]:
     segments, begun = [], dict[tuple[object, ...], tuple[int, float]]()
     for line, event in events:
-        with about(f"line {line}"):
+        with errors_about(f"line {line}"):
             if number((event.get("time offset (s)") or "0").replace(",", "."), "the time offset"):
                 raise InputError("the observation has a time offset; set it to 0 in BORIS and export again")
             if not (label := text(event.get(column), column)):

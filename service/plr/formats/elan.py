@@ -12,10 +12,10 @@ from xml.etree import ElementTree
 import numpy as np
 
 from plr.core.annotations import Segment, Video
-from plr.core.errors import InputError, some
+from plr.core.errors import InputError, quoted
 from plr.core.names import name_in_url
-from plr.formats.choices import Choices
-from plr.formats.values import text
+from plr.core.values import text
+from plr.formats.options import FormatOptions
 
 # A fresh file's tiers. An empty annotation on one of them has no class.
 _TIER = "plr"
@@ -45,7 +45,7 @@ def read(path: Path, only_tier: str | None) -> tuple[str, Video]:
         raise InputError(f"this is not an ELAN file ({error}); save it again from ELAN") from None
     tiers = [name for name, tier in eaf.tiers.items() if not tier[2].get("PARENT_REF")]
     if only_tier is not None and only_tier not in tiers:
-        raise InputError(f"there is no independent tier {only_tier!r}; give --field one of {some(tiers, 20)}")
+        raise InputError(f"there is no independent tier {only_tier!r}; give --field one of {quoted(tiers, 20)}")
     segments = []
     for tier in tiers if only_tier is None else [only_tier]:
         for key, (*slots, value, _) in eaf.tiers[tier][0].items():
@@ -68,7 +68,7 @@ def _milliseconds(segment: Segment, shift: int = 0) -> tuple[int, int]:
     return start, max(round(1000 * segment.end) - shift, start + 1)
 
 
-def dumps(name: str, video: Video, choices: Choices) -> bytes:
+def dumps(name: str, video: Video, choices: FormatOptions) -> bytes:
     from pympi.Elan import Eaf
 
     if isinstance(video.origin, Document):

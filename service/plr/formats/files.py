@@ -9,14 +9,14 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from plr.core.annotations import Annotations, Video
-from plr.core.errors import InputError, NotFoundError, about, some
+from plr.core.errors import InputError, NotFoundError, errors_about, quoted
 from plr.core.files import write_file
 from plr.core.names import look_alikes, without_ending
+from plr.core.tables import NOT_UTF8, records_under
 from plr.formats import activitynet, boris, elan, frames, label_studio, table, thumos, via
-from plr.formats.choices import Choices
+from plr.formats.options import FormatOptions
 from plr.formats.regions import Kind
-from plr.formats.rows import NOT_UTF8, records_under
-from plr.formats.signals import SignalTable, layout_of
+from plr.inputs.signals.table import SignalTable, layout_of
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +26,14 @@ _LABEL_STUDIO = {
     for name, kind in _KINDS.items()
     for short in ("", "-min")
 }
-_READERS: dict[str, Callable[[str, Choices], Annotations]] = {
+_READERS: dict[str, Callable[[str, FormatOptions], Annotations]] = {
     **dict.fromkeys(("activitynet", "activitynet-database"), lambda content, _: activitynet.loads(content)),
     **dict.fromkeys(("csv", "tsv", "epic-kitchens"), lambda content, choices: table.loads(content, choices.field)),
     **dict.fromkeys((*_LABEL_STUDIO, "label-studio-csv"), label_studio.loads),
     "boris": lambda content, choices: boris.loads(content, choices.field),
     "via": lambda content, choices: via.loads(content, choices.field),
 }
-_WRITERS: dict[str, Callable[[Annotations, Choices], str]] = {
+_WRITERS: dict[str, Callable[[Annotations, FormatOptions], str]] = {
     "activitynet": lambda annotations, choices: activitynet.dumps(annotations, choices.as_given),
     "activitynet-database": lambda annotations, choices: activitynet.dumps_database(annotations, choices.as_given),
     "csv": lambda annotations, choices: table.dumps(annotations, ",", choices.as_given),
@@ -92,7 +92,7 @@ def _holds_labels(path: Path) -> bool:
 
 def format_of(path: Path) -> str:
     """By the name's ending, and then by what the file begins with."""
-    with about(path):
+    with errors_about(path):
         if path.is_dir():
             if not _members(path, ".eaf") and signal_tables(path):
                 return "signal"
@@ -100,7 +100,7 @@ def format_of(path: Path) -> str:
                 raise InputError("the folder has no .eaf or .txt files, nor signals; give the annotation file itself")
             path = max(members, key=lambda member: member.stat().st_size)
         if (ending := path.suffix.lower()) not in _BY_ENDING:
-            raise InputError(f"the format goes by the name's ending; use one of {some(_BY_ENDING)}")
+            raise InputError(f"the format goes by the name's ending; use one of {quoted(_BY_ENDING)}")
         if ending == ".eaf":
             return "elan"
         # A signal may be too long to read whole.
@@ -129,12 +129,12 @@ def format_of(path: Path) -> str:
 
 
 def read_annotations(
-    path: Path, choices: Choices | None = None, *, format: str | None = None, need_labels: bool = True
+    path: Path, choices: FormatOptions | None = None, *, format: str | None = None, need_labels: bool = True
 ) -> Annotations:
     """Without `need_labels`, a file that only describes its videos will do."""
-    format, choices = format or format_of(path), choices or Choices()
+    format, choices = format or format_of(path), choices or FormatOptions()
     if format not in READ:
-        raise InputError(f"there is no format {format!r} to read; give --from one of {some(READ, 20)}")
+        raise InputError(f"there is no format {format!r} to read; give --from one of {quoted(READ, 20)}")
     if format == "signal":
         annotations = _read_files(signal_tables(path) if path.is_dir() else [path], format, choices)
         if need_labels and all(video.segments is None for video in annotations.values()):
@@ -142,7 +142,7 @@ def read_annotations(
     elif format in _FOLDERS:
         annotations = _read_files(_members(path, _FOLDERS[format]), format, choices)
     else:
-        with about(path):
+        with errors_about(path):
             annotations = _READERS[format](read_text(path), choices)
     if not need_labels:
         return annotations
@@ -150,19 +150,19 @@ def read_annotations(
         raise InputError(f'{path}: no video has an "annotations" list; see docs/formats.md for the layouts')
     segments = [segment for video in annotations.values() for segment in video.segments or ()]
     for spellings in look_alikes({segment.label for segment in segments if segment.label}):
-        log.warning("%s: %s are read as different classes; if they are one, spell it one way.", path, some(spellings))
+        log.warning("%s: %s are read as different classes; if they are one, spell it one way.", path, quoted(spellings))
     if not any(segment.label for segment in segments):
         texts = {key for s in segments for key, value in s.extra.items() if isinstance(value, str) and key != "id"}
         if texts and format not in _FOLDERS:
-            log.warning('%s has no labels. If one of %s holds them, rename it "label".', path, some(sorted(texts)))
+            log.warning('%s has no labels. If one of %s holds them, rename it "label".', path, quoted(sorted(texts)))
     return annotations
 
 
-def _read_files(paths: list[Path], format: str, choices: Choices) -> Annotations:
+def _read_files(paths: list[Path], format: str, choices: FormatOptions) -> Annotations:
     annotations: Annotations = {}
     texts = {}
     for path in paths:
-        with about(path):
+        with errors_about(path):
             if format == "thumos":
                 texts[path.stem] = read_text(path)
                 continue
@@ -179,12 +179,12 @@ def _read_files(paths: list[Path], format: str, choices: Choices) -> Annotations
     return thumos.loads(texts) if format == "thumos" else annotations
 
 
-def output_format(path: Path, choices: Choices, to: str | None = None) -> str:
+def output_format(path: Path, choices: FormatOptions, to: str | None = None) -> str:
     """Refuses what could not be written, so that a command can fail before its work."""
     if to is None and (to := _BY_ENDING.get(path.suffix.lower())) is None:
-        raise InputError(f"{path}: the format goes by the name's ending; use one of {some(_BY_ENDING)}, or give --to")
+        raise InputError(f"{path}: the format goes by the name's ending; use one of {quoted(_BY_ENDING)}, or give --to")
     if to not in WRITTEN:
-        raise InputError(f"plr does not write the format {to!r}; give --to one of {some(WRITTEN, 20)}")
+        raise InputError(f"plr does not write the format {to!r}; give --to one of {quoted(WRITTEN, 20)}")
     if path.is_dir() and to not in _FOLDERS:
         raise InputError(f"{path} is a folder; give a file name")
     if to == "frames":
@@ -192,7 +192,7 @@ def output_format(path: Path, choices: Choices, to: str | None = None) -> str:
     return to
 
 
-def dumps(annotations: Annotations, format: str, choices: Choices) -> dict[str, bytes]:
+def dumps(annotations: Annotations, format: str, choices: FormatOptions) -> dict[str, bytes]:
     """-> the files by name: one, or for some formats one for each labelled video"""
     if format in _WRITERS:
         name = f"labels.{format if format in ('csv', 'tsv') else 'json'}"
@@ -205,7 +205,7 @@ def dumps(annotations: Annotations, format: str, choices: Choices) -> dict[str, 
             stem = re.sub(r'[%/\\:*?"<>|\x00-\x1f]|^\.', _escaped, without_ending(name) or name)
             if format == "elan" and isinstance(video.origin, elan.Document):
                 stem = video.origin.stem
-            with about(f"video {name!r}"):
+            with errors_about(f"video {name!r}"):
                 if stem.casefold() in taken or _NOT_LABELS.fullmatch(stem + _FOLDERS[format]):
                     raise InputError("its file would have another's name; rename the video")
                 taken.add(stem.casefold())
@@ -217,17 +217,17 @@ def _escaped(match: re.Match[str]) -> str:
     return "%2E" if match[0] == "." else quote(match[0], safe="")
 
 
-def _dumps_one(name: str, video: Video, format: str, choices: Choices) -> bytes:
+def _dumps_one(name: str, video: Video, format: str, choices: FormatOptions) -> bytes:
     if format == "elan":
         return elan.dumps(name, video, choices)
     return frames.dumps(name, video, choices.frame_rate(frames.FPS)).encode(errors="backslashreplace")
 
 
 def write_annotations(
-    path: Path, annotations: Annotations, choices: Choices | None = None, to: str | None = None
+    path: Path, annotations: Annotations, choices: FormatOptions | None = None, to: str | None = None
 ) -> None:
     """A format with a file for each video goes into a folder, unless `path` has its ending."""
-    format = output_format(path, choices := choices or Choices(), to)
+    format = output_format(path, choices := choices or FormatOptions(), to)
     files = dumps(annotations, format, choices)
     if format in _FOLDERS and path.suffix.lower() != _FOLDERS[format]:
         for name, content in files.items():
@@ -240,7 +240,7 @@ def write_annotations(
 
 def read_ids(path: Path) -> list[str]:
     """One video id a line."""
-    with about(path):
+    with errors_about(path):
         ids = [line.strip() for line in read_text(path).splitlines() if line.strip()]
         if not ids:
             raise InputError("it is empty; list one video id a line")

@@ -9,12 +9,12 @@ from typing import Any
 from urllib.parse import quote
 
 from plr.core.annotations import Annotations, Segment, Video
-from plr.core.errors import InputError, about, some
+from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import name_in_url
-from plr.formats.choices import Choices
+from plr.core.tables import records_under
+from plr.core.values import leave_out_points, number, parse_json
+from plr.formats.options import FormatOptions
 from plr.formats.regions import Kind, Value, edges_of, kind_of, labels_of, seconds_of
-from plr.formats.rows import records_under
-from plr.formats.values import leave_out_points, number, parse_json
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def _versions(record: _Record, minimal: bool, source: str) -> list[_Record]:
     return [{"result": result, "updated_at": record.get("updated_at")}] if lists else []
 
 
-def loads(content: str, choices: Choices) -> Annotations:
+def loads(content: str, choices: FormatOptions) -> Annotations:
     document = parse_json(content) if content.lstrip()[:1] in "[{" else _from_csv(content)
     records = [document] if isinstance(document, dict) else _objects(document)
     if not records:
@@ -84,7 +84,7 @@ def loads(content: str, choices: Choices) -> Annotations:
         by_video[name := name_in_url(link := _link(_data(record)))].append(record)
         links[name].add(link)
     if shared := [name for name, own in links.items() if len(own) > 1]:
-        log.warning("Different links are read as one video, as their files have one name: %s.", some(shared))
+        log.warning("Different links are read as one video, as their files have one name: %s.", quoted(shared))
     _check(records, minimal, source, choices)
 
     annotations, several, kinds = {}, [], set[Kind]()
@@ -96,28 +96,30 @@ def loads(content: str, choices: Choices) -> Annotations:
         if versions:
             several += [name] * (len(versions) > 1)
             record, best = max(versions, key=lambda v: (bool(v[1].get("ground_truth")), str(v[1].get("updated_at"))))
-            with about(f"video {name!r}"):
+            with errors_about(f"video {name!r}"):
                 own_rate = _with_rate(choices, _data(record))
                 segments = [s for region in _objects(best["result"]) for s in _segments(region, own_rate, kinds)]
         annotations[name] = Video(segments, origin=_Task(own, minimal))
     if several:
-        log.warning("Of several annotations, the ground truth or else the latest is read: %s.", some(several))
+        log.warning("Of several annotations, the ground truth or else the latest is read: %s.", quoted(several))
     if "timeserieslabels" in kinds:
         log.warning("The time series' time column is taken to be seconds from its start.")
     return leave_out_points(annotations)
 
 
-def _check(records: list[_Record], minimal: bool, source: str, choices: Choices) -> None:
+def _check(records: list[_Record], minimal: bool, source: str, choices: FormatOptions) -> None:
     versions = (one for record in records for one in _versions(record, minimal, source))
     controls = {str(region.get("from_name")) for one in versions for region in _objects(one["result"])}
     if choices.field is not None and choices.field not in controls:
-        raise InputError(f"no region is of the control {choices.field!r}; give --field one of {some(sorted(controls))}")
+        raise InputError(
+            f"no region is of the control {choices.field!r}; give --field one of {quoted(sorted(controls))}"
+        )
     for key in () if choices.fps_field else ("fps", "framerate", "frameRate", "frame_rate"):
         if len({str(_data(record).get(key)) for record in records} - {"None"}) > 1:
             log.warning("The tasks differ in %r. If frameRate is $%s, run plr convert --fps-field %s.", key, key, key)
 
 
-def _with_rate(choices: Choices, data: _Record) -> Choices:
+def _with_rate(choices: FormatOptions, data: _Record) -> FormatOptions:
     return (
         replace(choices, fps=number(data.get(choices.fps_field), choices.fps_field)) if choices.fps_field else choices
     )
@@ -130,14 +132,14 @@ def is_header(names: set[str]) -> bool:
 def _from_csv(content: str) -> list[_Record]:
     records: list[_Record] = []
     for line, cells in table.below if (table := records_under(content, is_header)) else ():
-        with about(f"line {line}"):
+        with errors_about(f"line {line}"):
             if not cells.get("id", "0").isdecimal():
-                raise InputError(f"its id is {some([cells['id']])}, so it is no task; delete the row")
+                raise InputError(f"its id is {quoted([cells['id']])}, so it is no task; delete the row")
             records.append({key: parse_json(cell) if cell.startswith("[{") else cell for key, cell in cells.items()})
     return records
 
 
-def _segments(region: _Record, choices: Choices, kinds: set[Kind]) -> list[Segment]:
+def _segments(region: _Record, choices: FormatOptions, kinds: set[Kind]) -> list[Segment]:
     """One for each of the region's labels."""
     if not (kind := kind_of(value := region.get("value", {}))) or choices.field not in (None, region.get("from_name")):
         return []
@@ -152,7 +154,7 @@ def _segments(region: _Record, choices: Choices, kinds: set[Kind]) -> list[Segme
     return [replace(bare, label=label) for label in labels_of(value, kind)] or [bare]
 
 
-def dumps(annotations: Annotations, choices: Choices, kind: Kind, minimal: bool) -> str:
+def dumps(annotations: Annotations, choices: FormatOptions, kind: Kind, minimal: bool) -> str:
     # A model's output must not pass for a person's annotation.
     scored = any(segment.score is not None for video in annotations.values() for segment in video.segments or ())
     records = []
@@ -165,12 +167,12 @@ def dumps(annotations: Annotations, choices: Choices, kind: Kind, minimal: bool)
     return json.dumps(records, ensure_ascii=False) + "\n"
 
 
-def _edges(segment: Segment, video: Video, kind: Kind | None, choices: Choices) -> Value:
+def _edges(segment: Segment, video: Video, kind: Kind | None, choices: FormatOptions) -> Value:
     fps = choices.frame_rate(FPS) if kind == "timelinelabels" else None
     return edges_of(segment.start, segment.end, fps, video.duration)
 
 
-def _written_back(video: Video, task: _Task, choices: Choices) -> list[_Record]:
+def _written_back(video: Video, task: _Task, choices: FormatOptions) -> list[_Record]:
     """The task as it came, with new edges."""
     copies: dict[int, Any] = {}
     records = copy.deepcopy(task.records, copies)
@@ -185,7 +187,7 @@ def _written_back(video: Video, task: _Task, choices: Choices) -> list[_Record]:
     return records
 
 
-def _record(name: str, video: Video, choices: Choices, kind: Kind, place: str | None) -> _Record:
+def _record(name: str, video: Video, choices: FormatOptions, kind: Kind, place: str | None) -> _Record:
     """In JSON-MIN without a `place` for the regions."""
     key, control, target = _NAMES[kind]
     plain = choices.media == "{}" and name_in_url(name) == name

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from plr.core.errors import InputError
-from plr.formats.values import number, text
+from plr.core.values import number, text
 
 Kind = Literal["timelinelabels", "labels", "timeserieslabels"]
 Value = dict[str, Any]

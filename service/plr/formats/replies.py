@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from plr.core.annotations import Segment, Video
-from plr.job_schemas import JobResult
-from plr.record_schemas import Record, Timeline
-from plr.schemas import RefinedSegment
+from plr.schemas.jobs import JobResult
+from plr.schemas.records import Record, Timeline
+from plr.schemas.replies import RefinedSegment
 
 
 def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segment:

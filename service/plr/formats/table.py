@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass
 
 from plr.core.annotations import Annotations, Segment, TrainedOn, Video
-from plr.core.errors import InputError, about, some
-from plr.formats.rows import FORMULA, Row, rows_of
-from plr.formats.values import TRAINED_ON_FIELD, Decimals, number, seconds, text, trained_on
+from plr.core.errors import InputError, errors_about, quoted
+from plr.core.tables import FORMULA, Row, rows_of
+from plr.core.values import TRAINED_ON_FIELD, Decimals, number, seconds, text, trained_on
 
 # Header names, without case, spaces or punctuation. Where a file has several, the earliest here wins.
 _NAMES = {
@@ -84,7 +84,7 @@ def loads(content: str, label_column: str | None = None) -> Annotations:
     columns = _columns(header)
     if label_column is not None:
         if label_column not in header:
-            raise InputError(f"there is no column {label_column!r}; give --field one of {some(header, 20)}")
+            raise InputError(f"there is no column {label_column!r}; give --field one of {quoted(header, 20)}")
         columns["label"] = header.index(label_column)
     unique = [name if name and header.count(name) == 1 else f"{name} {i + 1}".strip() for i, name in enumerate(header)]
     others = {name: i for i, name in enumerate(unique) if i not in columns.values()}
@@ -96,7 +96,7 @@ def loads(content: str, label_column: str | None = None) -> Annotations:
     marks: dict[str, TrainedOn] = {}
     folded = [name.casefold() for name in header]
     for line, cells in rows:
-        with about(f"line {line}"):
+        with errors_about(f"line {line}"):
             if cells[0].casefold() == folded[0] and [cell.casefold() for cell in cells] == folded:
                 continue
             if "\n" in "".join(cells) and any("\n" in cells[i] for i in columns.values() if i < len(cells)):
@@ -111,10 +111,10 @@ def loads(content: str, label_column: str | None = None) -> Annotations:
             if not (video := row["video"]):
                 raise InputError("the video cell is empty; name the video on every row")
             if line == rows[-1][0] and video not in segments and _TOTALS.fullmatch(video) and not row.get("label"):
-                raise InputError(f"{some([video])} looks like a row of totals, not a video; delete the row")
+                raise InputError(f"{quoted([video])} looks like a row of totals, not a video; delete the row")
             subset = text(row.get("subset"), "subset")
             if subsets.setdefault(video, subset) != subset:
-                raise InputError(f"video {some([video])} has another subset on an earlier row; give it one")
+                raise InputError(f"video {quoted([video])} has another subset on an earlier row; give it one")
             if mark := trained_on(row.get(TRAINED_ON_FIELD)):
                 marks[video] = "labelled" if marks.get(video) == "labelled" else mark
             listed = segments.setdefault(video, [])

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from plr.core.annotations import Annotations, Segment, Video
-from plr.core.errors import InputError, about
-from plr.formats.values import seconds, text
+from plr.core.errors import InputError, errors_about
+from plr.core.values import seconds, text
 
 
 def loads(files: Mapping[str, str]) -> Annotations:
@@ -15,7 +15,7 @@ def loads(files: Mapping[str, str]) -> Annotations:
     for stem, content in files.items():
         label, _, subset = stem.rpartition("_") if stem.endswith(("_val", "_test", "_train")) else (stem, "", "")
         for line, cells in enumerate(map(str.split, content.splitlines()), 1):
-            with about(f"{stem}: line {line}"):
+            with errors_about(f"{stem}: line {line}"):
                 if len(cells) not in (0, 3):
                     raise InputError("give a video, a start and an end, with spaces between them")
                 if cells:

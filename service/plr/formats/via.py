@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from plr.core.annotations import Annotations, Segment, Video
-from plr.core.errors import InputError, about, some
+from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import name_in_url
-from plr.formats.rows import records_under
-from plr.formats.values import leave_out_points, parse_json, seconds, text
+from plr.core.tables import records_under
+from plr.core.values import leave_out_points, parse_json, seconds, text
 
 
 class _Mark(NamedTuple):
@@ -57,11 +57,11 @@ def loads(content: str, attribute: str | None = None) -> Annotations:
     except (KeyError, IndexError, TypeError, AttributeError) as error:
         raise InputError(f"this is not as VIA 3 writes it (at {error}); export it again") from None
     if attribute is not None and attribute not in used:
-        raise InputError(f"no segment has the attribute {attribute!r}; give --field one of {some(used)}")
+        raise InputError(f"no segment has the attribute {attribute!r}; give --field one of {quoted(used)}")
     attribute = attribute or max(used, key=used.__getitem__, default=None)
     for mark in marks:
         if mark.times:
-            with about(f"item {mark.id!r}"):
+            with errors_about(f"item {mark.id!r}"):
                 start, end = seconds(mark.times[0], "start"), seconds(mark.times[-1], "end")
                 extra = {"id": mark.id} | {key: value for key, value in mark.values.items() if key != attribute}
                 label = text(mark.values.get(attribute or ""), "label")

@@ -1,1 +1,1 @@
-"""Stored features and batch jobs. The store is the truth; Redis carries only ids."""
+"""Running batch jobs. Redis carries only ids; the rest is in the store."""

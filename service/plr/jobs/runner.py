@@ -12,15 +12,16 @@ from prometheus_client import Counter, Histogram
 
 from plr.core.errors import BundleError, InputError, NotFoundError, SetupError, TooNewError, UnavailableError
 from plr.engine.refiner import Refiner
-from plr.job_schemas import JobItem, JobResult
-from plr.jobs.blobs import Blobs
-from plr.jobs.features import FeatureStore
-from plr.jobs.ledger import ATTEMPTS, Job, Ledger
-from plr.jobs.models import kept_model
 from plr.labelstudio.client import LabelStudio
 from plr.labelstudio.predictions import pre_labels
-from plr.schemas import MoveOptions, StoredVideo
+from plr.schemas.jobs import JobItem, JobResult
+from plr.schemas.replies import StoredVideo
+from plr.schemas.tasks import MoveOptions
 from plr.settings import Settings
+from plr.store.blobs import Blobs
+from plr.store.features import FeatureStore
+from plr.store.ledger import ATTEMPTS, Job, Ledger
+from plr.store.models import kept_model
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +149,7 @@ class Runner:
 
     def _stored_video(self, store: FeatureStore, item: JobItem) -> StoredVideo | None:
         if item.task is None:
-            return store.videos.find(item.features_id or "") if store.refiner.info.extraction else None
+            return store.videos.find(item.features_id or "") if store.refiner.info.video_spec else None
         if stored := store.videos.of_task(item.task):
             return stored
         with TemporaryFile() as file:

@@ -5,10 +5,10 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
-from plr.jobs.ledger import BLOCK, Job, Ledger
 from plr.jobs.queue import Queue
 from plr.jobs.runner import Runner
 from plr.settings import Settings
+from plr.store.ledger import BLOCK, Job, Ledger
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import IO, Any, Self
 
 import httpx
 
-from plr.core.errors import InputError, UnavailableError, some
-from plr.job_schemas import StudioTask
+from plr.core.errors import InputError, UnavailableError, quoted
+from plr.schemas.jobs import StudioTask
 from plr.settings import Settings
 
 # Uploads, local storage, and cloud storage that Label Studio passes through.
@@ -83,8 +83,8 @@ class LabelStudio:
             ):
                 return url
         raise InputError(
-            f"the video is at {some([link.partition('?')[0]])}, and plr fetches only from Label Studio's own storage; "
-            "upload it there, or add it as local or cloud storage"
+            f"the video is at {quoted([link.partition('?')[0]])}, and plr fetches only from Label Studio's own "
+            "storage; upload it there, or add it as local or cloud storage"
         )
 
     def _json(self, method: str, route: str, **parts: Any) -> Any:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
 
-from plr.core.errors import InputError, some
+from plr.core.errors import InputError, quoted
 from plr.core.names import clean, name_in_url
-from plr.job_schemas import StudioTask
-from plr.schemas import parse
+from plr.schemas.base import parse
+from plr.schemas.jobs import StudioTask
 
 _DEFAULT_FPS = 24.0
 
@@ -41,7 +41,7 @@ class Config:
         """The model's classes that a region cannot have here. It is an error if that is all of them."""
         if len(lacking := [name for name in classes if name not in self.labels]) == len(classes):
             raise InputError(
-                f"the config has the labels {some(self.labels)} and the model {some(classes)}; rename them"
+                f"the config has the labels {quoted(self.labels)} and the model {quoted(classes)}; rename them"
             )
         return lacking
 

@@ -8,8 +8,8 @@ from plr.core.errors import InputError
 from plr.engine.pipeline import Encoded
 from plr.engine.refiner import Refiner
 from plr.formats.regions import edges_of, kind_of, labels_of, seconds_of
-from plr.job_schemas import StudioTask
-from plr.schemas import RefinedSegment
+from plr.schemas.jobs import StudioTask
+from plr.schemas.replies import RefinedSegment
 
 _KIND = "timelinelabels"
 # In a region's meta, which comes back with it. It marks edges that are the model's, or were once.

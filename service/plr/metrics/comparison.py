@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from plr.core.annotations import Annotations, spans_of
 from plr.core.arrays import FloatArray
-from plr.core.errors import InputError, some
+from plr.core.errors import InputError, quoted
 from plr.core.segments import class_overlaps, tiou
 from plr.metrics.refinement import is_right
 
@@ -29,7 +29,7 @@ def compare(truth: Annotations, before: Annotations, after: Annotations) -> Comp
     counts = [{name: len(video.segments) for name, video in file.items() if video.segments} for file in (before, after)]
     if differing := sorted({name for name, _ in counts[0].items() ^ counts[1].items()}):
         raise InputError(
-            f"the files before and after have different numbers of segments for {some(differing)}; "
+            f"the files before and after have different numbers of segments for {quoted(differing)}; "
             "give --before the file that was refined"
         )
     matched, scores, right = [np.empty((3, 0, 2))], [], []

@@ -13,7 +13,7 @@ from plr.core.annotations import (
     subsets_of,
     without_ambiguous,
 )
-from plr.core.errors import InputError, about, some
+from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import VideoIds
 from plr.core.segments import check_order
 
@@ -37,19 +37,19 @@ def pair(
     known = {name: truth[name] for name in found if name in truth}
     if found and not known:
         raise InputError(
-            f"the predictions are for {some(found, 3)} and the truth for {some(truth, 3)}; "
+            f"the predictions are for {quoted(found, 3)} and the truth for {quoted(truth, 3)}; "
             "give files for the same videos"
         )
     if subset is None and subsets_of(truth):
         choices = subsets_of(known) or subsets_of(truth)
         if len(choices) > 1:
-            raise InputError(f"the predictions span the subsets {some(choices)}; choose one with --subset")
+            raise InputError(f"the predictions span the subsets {quoted(choices)}; choose one with --subset")
         subset = choices[0]
 
     chosen = truth if subset is None else in_subset(truth, subset)
     scored = without_ambiguous(only_labelled(chosen), quiet=quiet)
     if known and not known.keys() & scored.keys():
-        raise InputError(f"the truth has no labels for {some(known, 3)} in this subset; check --subset")
+        raise InputError(f"the truth has no labels for {quoted(known, 3)} in this subset; check --subset")
     counted = (name for name in found if name in scored or name not in truth)
     paired = {name: Video(found[name], duration=durations[name]) for name in counted}
     for role, annotations in (("truth", scored), ("predictions", paired)):
@@ -61,7 +61,7 @@ def pair(
         (_labels(paired) - _labels(scored), "Predicted classes that the truth lacks, left out of mAP"),
     ):
         if names and not quiet:
-            log.warning("%s: %s.", consequence, some(sorted(names)))
+            log.warning("%s: %s.", consequence, quoted(sorted(names)))
     for kind, how in (("labelled", "with their labels"), ("unlabelled", "as unlabelled videos")):
         if (seen := marked[kind] & scored.keys()) and not quiet:
             log.warning(
@@ -70,7 +70,7 @@ def pair(
                 len(seen),
                 len(scored),
                 how,
-                some(sorted(seen)),
+                quoted(sorted(seen)),
             )
     return scored, paired, subset if subsets_of(truth) else None
 
@@ -80,7 +80,7 @@ def _check_order(role: str, annotations: Annotations) -> None:
     for name, video in annotations.items():
         for number, segment in enumerate(video.segments or (), 1):
             if segment.end < segment.start:
-                with about(f"{role}: video {name!r}: segment {number}"):
+                with errors_about(f"{role}: video {name!r}: segment {number}"):
                     check_order(segment.start, segment.end)
 
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from plr.core.arrays import FloatArray
 from plr.core.segments import RIGHT_TIOU, tiou
-from plr.schemas import Change
+from plr.schemas.models import Change
 
 # A change in tIoU smaller than this is no change.
 NOTICEABLE = 0.01

@@ -1,0 +1,1 @@
+"""Recordings of every kind, and how they become a model's features."""

@@ -1,0 +1,81 @@
+"""Feature arrays in NumPy's .npy format."""
+
+import hashlib
+import io
+import math
+import struct
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import ArrayLike, NDArray
+
+from plr.core.arrays import as_array, check_layout
+from plr.core.errors import InputError, errors_about
+from plr.core.grid import TimeGrid
+
+# NumPy itself refuses a header of more than 10,000 bytes.
+_HEADER_BYTES = 16_384
+
+
+class _Layout(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    order: Literal["C", "F"]
+    offset: int
+
+
+def _layout(head: bytes, size: int, width: int | None) -> _Layout:
+    """Read a header and hold it against the real size, before anything is allocated on its word."""
+    if head.startswith(b"PK"):
+        raise InputError("this is an .npz or other zip archive; give one array, saved with numpy.save")
+    stream = io.BytesIO(head)
+    try:
+        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        shape, fortran, dtype = read(stream)
+    except (ValueError, TypeError, SyntaxError, IndexError, RecursionError, TokenError):
+        raise InputError("this is not an .npy array, or its header is damaged; save it with numpy.save") from None
+    promised, present = math.prod(shape) * dtype.itemsize, size - stream.tell()
+    if promised != present and not dtype.hasobject:
+        raise InputError(
+            f"the .npy header promises {promised:,} bytes of data, for shape {list(shape)}, but there are "
+            f"{present:,}; the file is cut short or damaged, so save it again"
+        )
+    check_layout(shape, dtype, width)
+    return _Layout(dtype, tuple(map(int, shape)), "F" if fortran else "C", stream.tell())
+
+
+def map_npy(file: IO[bytes], width: int | None = None) -> NDArray[Any]:
+    """Map a file into memory; only the rows that are used get read."""
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    dtype, shape, order, offset = _layout(file.read(_HEADER_BYTES), size, width)
+    if isinstance(file, io.BytesIO):
+        # getvalue shares the buffer, and unlike getbuffer lets the file be closed.
+        return np.ndarray(shape, dtype, file.getvalue(), offset, order=order)
+    return np.memmap(file, dtype, "r", offset, shape, order)
+
+
+def open_npy(path: Path, width: int | None = None) -> NDArray[Any]:
+    with errors_about(path), path.open("rb") as file:
+        return map_npy(file, width)
+
+
+def features_id_of(file: IO[bytes], grid: TimeGrid | None) -> str:
+    """The id under which a server keeps this array on this grid, or this video. Leaves the file at its start."""
+    digest = hashlib.sha256(struct.pack("<2d", grid.rate, grid.offset) if grid else b"video")
+    file.seek(0)
+    while part := file.read(2**20):
+        digest.update(part)
+    file.seek(0)
+    return digest.hexdigest()[:32]
+
+
+def to_npy(features: ArrayLike) -> bytes:
+    array = as_array(features)
+    check_layout(array.shape, array.dtype)
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()

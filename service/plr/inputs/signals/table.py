@@ -1,0 +1,194 @@
+"""A sensor's table: a time column, a column for each channel, and perhaps a label on each row.
+
+It is read in parts, into temporary files, so its length does not matter unless its times have to be mended.
+"""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from tempfile import TemporaryFile
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plr.core.annotations import Segment, Video
+from plr.core.arrays import FloatArray
+from plr.core.errors import InputError, quoted
+from plr.core.names import clean, is_background
+from plr.core.tables import NOT_UTF8
+from plr.core.values import seconds
+from plr.inputs.signals.clock import on_clock
+from plr.inputs.signals.columns import HEAD_BYTES, Layout
+from plr.inputs.signals.samples import Signal
+from plr.schemas.models import SignalFeatureSpec
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+_CELLS_AT_ONCE = 2**20
+_NO_VALUE = ("", "NaN", "nan", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
+
+
+def layout_of(file: IO[bytes]) -> Layout | None:
+    file.seek(0)
+    try:
+        head = codecs.getincrementaldecoder("utf-8-sig")().decode(content := file.read(HEAD_BYTES))
+    except UnicodeDecodeError:
+        raise InputError(NOT_UTF8) from None
+    return Layout.find(head if len(content) < HEAD_BYTES else head.rpartition("\n")[0])
+
+
+@dataclass(frozen=True)
+class SignalTable:
+    file: IO[bytes]
+    layout: Layout
+    # For warnings.
+    name: str
+
+    @classmethod
+    def of(cls, file: IO[bytes], name: object) -> "SignalTable":
+        if (layout := layout_of(file)) is None:
+            raise InputError("no header names a time column and a channel; begin with a line such as time_s,x,y,z")
+        if not layout.sample:
+            raise InputError("it has a header and no samples; check the recording")
+        layout.check_one_source()
+        return cls(file, layout, str(name))
+
+    def signal_for(self, signal_spec: SignalFeatureSpec, field: str | None = None) -> Signal:
+        return self.signal(signal_spec.names or self.layout.channels(field), signal_spec.sample_rate)
+
+    def signal(self, names: Sequence[str], expected_rate: float | None) -> Signal:
+        """`expected_rate` settles the unit of times that could be in several."""
+        if not names:
+            raise InputError(f"none of the columns {quoted(self.layout.header, 12)} holds a sensor's numbers; add them")
+        columns = self.layout.columns(names)
+        with TemporaryFile() as times, TemporaryFile() as values:
+            for part, own in self._parts(None):
+                times.write(own.tobytes())
+                values.write(np.column_stack([self._numbers(part[column]) for column in columns]).tobytes())
+            mapped = _mapped(values, np.float32).reshape(-1, len(columns))
+            clock, mapped, rate = self._on_clock(_mapped(times, np.float64), mapped, expected_rate)
+        return Signal(mapped, rate, clock, tuple(names))
+
+    def labels(self, field: str | None, expected_rate: float | None) -> Video:
+        """A run of rows with one label is a segment. It ends at a gap of over a second."""
+        if (column := self.layout.label(field)) is None:
+            return Video(None)
+        names: dict[str, int] = {}
+        with TemporaryFile() as times, TemporaryFile() as codes:
+            for part, own in self._parts(column):
+                places, found = part[column].fillna("").factorize()
+                kept = [names.setdefault(clean(name), len(names)) for name in found]
+                times.write(own.tobytes())
+                codes.write(np.array(kept, np.int32)[places].tobytes())
+            clock, rows, rate = self._on_clock(
+                _mapped(times, np.float64), _mapped(codes, np.int32)[:, None], expected_rate
+            )
+        if list(names) == [""]:
+            return Video(None)
+        gaps = np.diff(clock) > max(1.0, 5 / rate)
+        firsts = [0, *(np.flatnonzero((np.diff(rows[:, 0]) != 0) | gaps) + 1).tolist(), len(clock)]
+        labels, segments = list(names), []
+        for first, stop in pairwise(firsts):
+            end = clock[stop - 1] + 1 / rate if stop == len(clock) or gaps[stop - 1] else clock[stop]
+            if not is_background(label := labels[rows[first, 0]]) and end > clock[first]:
+                segments.append(Segment(round(float(clock[first]), 6), round(float(end), 6), label))
+        return Video(segments, duration=round(float(clock[-1]) + 1 / rate, 6))
+
+    def _on_clock(
+        self, times: FloatArray, rows: NDArray[Any], expected_rate: float | None
+    ) -> tuple[FloatArray, NDArray[Any], float]:
+        unit = (
+            1.0 if any(":" in "".join(row[self.layout.time :][:1]) for row in self.layout.sample) else self.layout.unit
+        )
+        return on_clock(times, rows, unit, expected_rate, self.name)
+
+    def _parts(self, text_column: int | None) -> Iterator[tuple["DataFrame", FloatArray]]:
+        """Rows by line number, and their times as the file gives them."""
+        import pandas as pd
+
+        layout, count = self.layout, len(self.layout.header)
+        # Files that were joined repeat their header.
+        blanks: Any = {index: [*_NO_VALUE, name] for index, name in enumerate([*layout.header, ""])}
+        self.file.seek(0)
+        try:
+            for part in pd.read_csv(
+                self.file,
+                sep=layout.delimiter,
+                decimal=layout.decimal,
+                # One more, for a delimiter at the end of each line.
+                names=list(range(count + 1)),
+                skiprows=layout.header_line,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                keep_default_na=False,
+                na_values=blanks,
+                dtype=None if text_column is None else {text_column: str},
+                chunksize=_CELLS_AT_ONCE // count + 1,
+                low_memory=False,
+            ):
+                if not isinstance(part.index, pd.RangeIndex) or part[count].notna().any():
+                    raise InputError(f"a line has more cells than the header's {count}; check the decimal marks")
+                part = part.set_axis(part.index + layout.header_line + 1).dropna(how="all")
+                if len(part):
+                    yield part, self._times(part[layout.time])
+        except UnicodeDecodeError:
+            raise InputError(NOT_UTF8) from None
+        except pd.errors.ParserError as error:
+            raise InputError(
+                f"{str(error).rpartition('error: ')[2].strip()}; give each line the header's cells"
+            ) from None
+
+    def _times(self, cells: "Series[Any]") -> FloatArray:
+        import pandas as pd
+
+        first = str(cells.iloc[0]).strip()
+        if ":" not in first:
+            times = self._numbers(cells, np.float64)
+        elif first[:4].isdigit():
+            stamps = pd.to_datetime(cells.str.strip(), format="ISO8601", utc=True, errors="coerce")
+            times = (stamps - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+        else:
+            times = np.array([_clock_time(cell) for cell in cells])
+            if (np.diff(times) < -12 * 3600).any():
+                raise InputError(
+                    "its clock passes midnight; put the date in the same column, as 2026-01-31 23:59:59.98"
+                )
+        if not (good := np.isfinite(times)).all():
+            line, cell = cells.index[~good][0], cells[~good].astype(str).fillna("").iloc[0]
+            raise InputError(f"line {line}: the time is {quoted([str(cell)])}; give a number, 0:01:02.5 or an ISO date")
+        return times
+
+    def _numbers(self, cells: "Series[Any]", dtype: type = np.float32) -> FloatArray:
+        import pandas as pd
+
+        if cells.dtype.kind not in "fiub":
+            text = cells.astype(str).str.strip().replace("", None)
+            if self.layout.decimal == ",":
+                text = text.str.replace(".", "?").str.replace(",", ".")
+            numbers = pd.to_numeric(text, errors="coerce")
+            if (wrong := numbers.isna() & text.notna()).any():
+                name, line = self.layout.header[int(str(cells.name))], int(cells.index[wrong][0])
+                raise InputError(
+                    f"line {line}: {quoted([name])} is {quoted([str(cells[line])])}; give a plain number, with one "
+                    "decimal mark throughout, or leave the cell empty"
+                )
+            cells = numbers
+        with np.errstate(over="ignore"):
+            return cells.to_numpy(dtype)
+
+
+def _clock_time(cell: object) -> float:
+    try:
+        return seconds(str(cell).replace(",", "."), "time")
+    except InputError:
+        return np.nan
+
+
+def _mapped(file: IO[bytes], dtype: type) -> NDArray[Any]:
+    if not file.tell():
+        raise InputError("it has a header and no samples; check the recording")
+    file.flush()
+    return np.memmap(file, dtype, "r+")

@@ -1,0 +1,201 @@
+"""The routes that Label Studio calls on an ML backend. It gives /setup 3 s, /predict 100 s and a webhook 1 s.
+
+Their bodies hold tokens, so none is ever logged.
+"""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from anyio import to_thread
+from fastapi import BackgroundTasks, FastAPI, Query, Request, Response
+from pydantic import BaseModel, BeforeValidator, Field
+
+from plr.core.errors import InputError, PlrError, quoted
+from plr.inputs.video.extractor import video_spec_of
+from plr.labelstudio.client import LabelStudio
+from plr.labelstudio.config import Config, ready_config
+from plr.labelstudio.predictions import Region, pre_labels, snap, to_snap
+from plr.schemas.base import M, parse
+from plr.schemas.jobs import MAX_ITEMS, JobRequest, JobStatus, StudioTask
+from plr.schemas.replies import StoredVideo
+from plr.server.bodies import json_body
+from plr.server.guard import WEBHOOK_HEADER, webhook_key
+from plr.server.jobs import Submit
+from plr.settings import Settings
+from plr.store.features import FeatureStore
+from plr.store.ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+# More tasks than this go through the queue, even if their features are there.
+_AT_ONCE = 8
+# How long a snap waits for a video's features.
+_PATIENCE_SECONDS = 60
+# Tasks whose job has ended get one more in this time, and no third.
+_RETRY_SECONDS = 600
+
+# Sent as the id, a dot and the time of its creation.
+_ProjectId = Annotated[int, BeforeValidator(lambda value: str(value).partition(".")[0])]
+
+
+class _Regions(BaseModel):
+    result: list[Region] = []
+
+
+class _Task(BaseModel):
+    id: int
+    data: dict[str, Any]
+    annotations: list[_Regions] = []
+
+
+class _Setup(BaseModel):
+    project: _ProjectId
+    config: str = Field(alias="schema")
+
+
+class _Parameters(BaseModel):
+    context: _Regions | None = None
+
+
+class _Predict(BaseModel):
+    project: _ProjectId
+    label_config: str
+    tasks: list[_Task]
+    params: _Parameters = _Parameters()
+
+
+class _Project(BaseModel):
+    id: int
+    label_config: str = ""
+
+
+class _Event(BaseModel):
+    action: str = ""
+    project: _Project | None = None
+    tasks: Any = None
+
+
+class _Created(BaseModel):
+    tasks: list[_Task]
+
+
+def _tasks(project: int, config: str, tasks: Sequence[_Task]) -> list[StudioTask]:
+    """One without a video must not hold up the others."""
+    parsed, found = Config.parse(config), []
+    for task in tasks:
+        try:
+            found.append(parsed.task(project, task.id, task.data))
+        except InputError as error:
+            log.warning("Label Studio's project %d: %s", project, error)
+    return found
+
+
+def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit: Submit, settings: Settings) -> None:
+    refiner, version = store.refiner, store.refiner.info.model
+    answering: set[tuple[int, int]] = set()
+
+    async def body(request: Request, schema: type[M]) -> M:
+        video_spec_of(refiner.bundle)
+        settings.label_studio()
+        content = await json_body(request, settings, "select fewer tasks, or raise PLR_MAX_JSON_MB")
+        return await to_thread.run_sync(parse, schema, content)
+
+    def ready(task: StudioTask) -> StoredVideo | None:
+        video = store.videos.of_task(task)
+        return video if video and store.is_extracted(video.features_id) else None
+
+    def has_ended(job: str) -> bool:
+        return not ledger.status(ledger.job(job)).unfinished
+
+    async def queue(request: Request, tasks: Sequence[StudioTask]) -> JobStatus:
+        """While a job for these tasks is unfinished, it is that one. Its results are pushed to Label Studio."""
+        items = {
+            task.id: {"id": task.id, "features_id": "", "task": task, "notes": {"name": task.name, "link": task.media}}
+            for task in tasks
+        }
+        name = hashlib.sha256(repr((version, tasks, time.time() // _RETRY_SECONDS)).encode()).hexdigest()
+        for key in (name, f"{name}/again"):
+            status = await submit(request, lambda: parse(JobRequest, {"items": list(items.values())}), key)
+            if status.unfinished:
+                break
+        return status
+
+    def secure_webhook(project: int, url: str) -> None:
+        # Label Studio makes the webhook only after /setup has answered.
+        try:
+            with LabelStudio(settings) as studio:
+                for pause in (0.2, 0.5, 1, 2, 4):
+                    time.sleep(pause)
+                    if studio.secure_webhook(project, url, WEBHOOK_HEADER, webhook_key(settings.key)):
+                        return
+        except PlrError as error:
+            log.warning("New tasks of project %d will not be pre-labelled by themselves: %s", project, error)
+
+    @app.post("/setup", include_in_schema=False)
+    async def setup(request: Request, later: BackgroundTasks) -> dict[str, str]:
+        fields = await body(request, _Setup)
+        if lacking := Config.parse(fields.config).lacking(refiner.info.classes):
+            log.warning("Project %d has no label for %s, so those get no regions.", fields.project, quoted(lacking))
+        if settings.key:
+            later.add_task(secure_webhook, fields.project, str(request.url_for("webhook")))
+        return {"model_version": version}
+
+    @app.post("/predict", include_in_schema=False)
+    async def predict(request: Request) -> dict[str, list[dict[str, Any]]]:
+        fields = await body(request, _Predict)
+        tasks = _tasks(fields.project, fields.label_config, fields.tasks)
+        if fields.params.context:
+            saved = [region for task in fields.tasks for one in task.annotations for region in one.result]
+            result = await snapped(request, tasks[0], fields.params.context.result, saved) if tasks else []
+            return {"results": [{"result": result, "model_version": version}]}
+        # An empty prediction would block the real one, so "not yet" is said with no results at all.
+        if not tasks or not answering.isdisjoint(keys := {(task.project, task.id) for task in tasks}):
+            return {"results": []}
+        # Opening a task calls twice at once, and each answer would be kept.
+        answering.update(keys)
+        try:
+            if len(tasks) == len(fields.tasks) <= _AT_ONCE and (results := await to_thread.run_sync(detected, tasks)):
+                return {"results": results}
+            await queue(request, tasks)
+            return {"results": []}
+        finally:
+            answering.difference_update(keys)
+
+    def detected(tasks: Sequence[StudioTask]) -> list[dict[str, Any]]:
+        """Nothing, unless the features of all are there."""
+        videos = [video for task in tasks if (video := ready(task))]
+        return [
+            pre_labels(task, refiner.detect(store.encoded(video.features_id)).segments, version, video.seconds)
+            for task, video in (zip(tasks, videos, strict=True) if len(videos) == len(tasks) else ())
+        ]
+
+    async def snapped(request: Request, task: StudioTask, regions: list[Region], saved: list[Region]) -> list[Region]:
+        if not (moving := to_snap(task, regions, saved)):
+            return []
+        give_up, job, ended = time.monotonic() + _PATIENCE_SECONDS, None, False
+        while not (video := await to_thread.run_sync(ready, task)):
+            job = job or (await queue(request, [task])).id
+            if time.monotonic() > give_up or ended:
+                return []
+            ended = await to_thread.run_sync(has_ended, job)
+            await asyncio.sleep(0.25)
+        encoded = await to_thread.run_sync(store.encoded, video.features_id)
+        return await to_thread.run_sync(snap, task, regions, moving, refiner, encoded, video.seconds)
+
+    @app.post("/webhook", include_in_schema=False)
+    async def webhook(request: Request, later: BackgroundTasks) -> dict[str, str]:
+        event = await body(request, _Event)
+        if event.action == "TASKS_CREATED" and event.project:
+            tasks = _tasks(event.project.id, event.project.label_config, parse(_Created, {"tasks": event.tasks}).tasks)
+            for first in range(0, len(tasks), MAX_ITEMS):
+                later.add_task(queue, request, tasks[first : first + MAX_ITEMS])
+        return {"status": "ok"}
+
+    @app.get("/label-config")
+    def label_config(fps: Annotated[float, Query(ge=1, le=1000)] = 30) -> Response:
+        """For a Label Studio project: the model's classes, and the key that snaps."""
+        return Response(ready_config(refiner.info.classes, fps), media_type="text/plain")

@@ -1,0 +1,1 @@
+"""What refining decides in NumPy, once the networks have given their evidence."""

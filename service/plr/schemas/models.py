@@ -1,0 +1,106 @@
+"""What a model says about itself: how its features are made, and what training measured."""
+
+from pydantic import (
+    BaseModel,
+    Field,
+)
+
+from plr.core.grid import TimeGrid
+
+
+class VideoFeatureSpec(BaseModel, frozen=True, extra="forbid"):
+    """How features are made from a video."""
+
+    encoder: str
+    size: int = Field(ge=8, le=2048, description="Pixels a side of the frames that the encoder gets.")
+    rate: float = Field(gt=0, le=240)
+    # The SHA-256 of the encoder's ONNX graph.
+    graph: str = Field(pattern="^[0-9a-f]{64}$")
+
+    @property
+    def grid(self) -> TimeGrid:
+        return TimeGrid.at(self.rate)
+
+    def __str__(self) -> str:
+        return f"{self.encoder} at {self.size} pixels and {self.rate:g} rows a second"
+
+
+class SignalFeatureSpec(BaseModel, frozen=True, extra="forbid"):
+    """How features are made from a sensor's signal."""
+
+    channels: int = Field(ge=1, le=1024)
+    names: tuple[str, ...] = Field(default=(), description="The channels' columns, if the model learnt from tables.")
+    rate: float = Field(gt=0, le=1000, description="Rows a second.")
+    samples: int = Field(ge=1, le=100_000, description="Samples a row.")
+    keeps_samples: bool = Field(default=False, description="Whether rows hold their samples, for window classifiers.")
+
+    @property
+    def sample_rate(self) -> float:
+        return self.rate * self.samples
+
+    @property
+    def grid(self) -> TimeGrid:
+        return TimeGrid.at(self.rate)
+
+    def __str__(self) -> str:
+        return f"{self.channels} channels at {self.sample_rate:g} samples a second"
+
+
+class Change(BaseModel):
+    tiou_before: float
+    tiou_after: float
+    better: float = Field(description="Share of the segments whose tIoU rose by more than 0.01.")
+    worse: float = Field(description="Share of the segments whose tIoU fell by more than 0.01.")
+
+
+class EdgeReport(Change):
+    error: float = Field(description="Gaussian error put on each edge, as a share of the length.")
+
+
+class ConfidenceReport(BaseModel):
+    videos: int
+    calibration_error: float = Field(description="Expected calibration error on the detector's output.")
+    calibration_error_kept: float | None = Field(description="The same on those above the default threshold.")
+    auroc: float | None = Field(description="How well confidence tells right candidates from wrong ones.")
+    detection_f1: float = Field(description="F1 of the detections at the best threshold.")
+
+
+class Int8Report(BaseModel):
+    segments: int
+    map_loss: float = Field(description="Average mAP in float32 less that in int8, in points.")
+    tiou_loss: float = Field(description="The same for the mean tIoU of refined segments.")
+    passed: bool = Field(description="Whether int8 is the default on CPUs that are faster with it.")
+
+
+class RecordReport(BaseModel):
+    micro_f1: float = Field(description="Of the records, with the policy that was fitted on the same recordings.")
+    matched_iou: float
+
+
+class Report(BaseModel):
+    """What training measured on labelled videos, with networks that had not trained on them."""
+
+    videos: int
+    segments: int
+    moves_edges: bool = Field(description="False if the evidence proved worthless, so refining moves nothing.")
+    edges: list[EdgeReport]
+    confidence: ConfidenceReport | None = Field(description="Null if there was nothing to calibrate it on.")
+    int8: Int8Report | None = Field(default=None, description="Null for a narrow model, or with nothing held out.")
+    records: RecordReport | None = Field(default=None, description="Null with nothing held out.")
+
+
+class ModelInfo(BaseModel, validate_by_name=True, serialize_by_alias=True):
+    model: str
+    format_version: int
+    detector: str
+    method: str
+    classes: list[str]
+    width: int
+    rate: float
+    offset: float
+    min_confidence: float
+    device: str
+    precision: str
+    video_spec: VideoFeatureSpec | None = Field(alias="extraction", description="Set if the model takes videos.")
+    signal_spec: SignalFeatureSpec | None = Field(alias="sensing", description="Set if the model takes sensor signals.")
+    report: Report | None

@@ -1,0 +1,241 @@
+"""What each job asks for and how far it has come, as files that are written once.
+
+jobs/ID                         the header; written last, it makes the job exist
+open/KEY, ended/KEY             there is work to do; it is done or was cancelled
+work/KEY/items/BLOCK            the items, a JSON line each
+work/KEY/attempts/INDEX.N       written before each attempt, so a crash counts
+work/KEY/outcomes/BLOCK/INDEX   a result line; the first writer wins
+work/KEY/tallies/BLOCK.FAILED   every item of the block has an outcome, so status need not list them
+
+An idempotency key can bring an id back after a deletion. KEY is new each time, so no late write reaches the new job.
+"""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+
+from pydantic import BaseModel
+
+from plr.core.errors import ConflictError, NotFoundError, TooNewError, quoted
+from plr.engine.bundle import refuse_newer
+from plr.schemas.base import as_json
+from plr.schemas.jobs import JobItem, JobRequest, JobResult, JobState, JobStatus
+from plr.store.blobs import Blobs, is_id
+
+FORMAT_VERSION = 1
+BLOCK = 256
+ATTEMPTS = 3
+_RUN = 4
+# A submission that has no header after this long was cut off, and its caller was never given an id.
+_ABANDONED = timedelta(days=1)
+
+
+class Job(BaseModel, frozen=True):
+    format_version: int
+    id: str
+    # The id, a dot and a random part.
+    key: str
+    # The bundle's checksum.
+    model: str
+    total: int
+    created: datetime
+    digest: str
+
+    @property
+    def blocks(self) -> range:
+        return range(-(-self.total // BLOCK))
+
+    def indices(self, block: int) -> range:
+        return range(block * BLOCK, min((block + 1) * BLOCK, self.total))
+
+    def runs(self, indices: Iterable[int]) -> list[range]:
+        """The tasks that cover these items. A task costs the queue a few ms, so a large job's hold several videos."""
+        size = _RUN if self.total > _RUN * BLOCK else 1
+        firsts = sorted({index - index % size for index in indices})
+        return [range(first, min(first + size, self.total)) for first in firsts]
+
+
+class Ledger:
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+        self._lines = lru_cache(maxsize=4)(lambda key: blobs.read(key).splitlines())
+
+    def submit(self, request: JobRequest, model: str, key: str | None) -> Job:
+        """The same idempotency `key` gives the same job, for as long as that is kept."""
+        lines = [item.model_dump_json(exclude_unset=True).encode() for item in request.settled_items()]
+        digest = hashlib.sha256(b"\n".join(lines)).hexdigest()[:32]
+        name = secrets.token_hex(16) if key is None else hashlib.sha256(key.encode()).hexdigest()[:32]
+        if not self._blobs.exists(f"jobs/{name}"):
+            job = Job(
+                format_version=FORMAT_VERSION,
+                id=name,
+                key=f"{name}.{secrets.token_hex(4)}",
+                model=model,
+                total=len(lines),
+                created=datetime.now(UTC),
+                digest=digest,
+            )
+            self._blobs.write(f"open/{job.key}", b"")
+            for block in job.blocks:
+                self._blobs.write(_items(job, block), b"\n".join(lines[block * BLOCK : (block + 1) * BLOCK]))
+            self._blobs.write(f"jobs/{name}", as_json(job), once=True)
+        if (job := self.job(name)).digest != digest:
+            raise ConflictError(f"that idempotency key belongs to job {name}, which has other items; use a new key")
+        return job
+
+    def job(self, name: str) -> Job:
+        with suppress(FileNotFoundError):
+            if is_id(name) and (content := self._blobs.read(f"jobs/{name}")):
+                refuse_newer(f"job {name}", json.loads(content), FORMAT_VERSION)
+                return Job.model_validate_json(content)
+        raise NotFoundError(f"there is no job {quoted([name])}; GET /jobs or plr jobs status lists them")
+
+    def newest(self, limit: int, skip: int) -> list[JobStatus]:
+        statuses = []
+        for entry in sorted(self._blobs.files("jobs"), key=lambda e: (e.written, e.name))[::-1][skip : skip + limit]:
+            with suppress(TooNewError, ValueError):
+                statuses.append(self.status(self.job(entry.name)))
+        return statuses
+
+    def status(self, job: Job) -> JobStatus:
+        # Read first: a job that ends while it is being counted must not pass for a cancelled one.
+        ended = self._blobs.exists(f"ended/{job.key}")
+        sealed = self._sealed(job)
+        finished, failed = sum(len(job.indices(block)) for block in sealed), sum(sealed.values())
+        for block in {int(name) for name in self._blobs.folders(f"work/{job.key}/outcomes")} - sealed.keys():
+            outcomes = self._outcomes(job, block)
+            finished, failed = finished + len(outcomes), failed + sum(outcomes.values())
+        state: JobState = "running" if finished or self._blobs.exists(_attempt(job, 0, 0)) else "queued"
+        return JobStatus(
+            id=job.id,
+            state="done" if finished == job.total else "cancelled" if ended else state,
+            model=job.model[:12],
+            created=job.created,
+            total=job.total,
+            succeeded=finished - failed,
+            failed=failed,
+        )
+
+    def results(self, job: Job) -> Iterator[bytes]:
+        """The lines that there are so far, in the items' order."""
+        with ThreadPoolExecutor(8) as pool:
+            for block in sorted(map(int, self._blobs.folders(f"work/{job.key}/outcomes"))):
+                keys = [_outcome(job, index) for index in sorted(self._outcomes(job, block))]
+                for first in range(0, len(keys), 16):
+                    yield b"".join(
+                        line.rstrip() + b"\n" for line in pool.map(self._blobs.read, keys[first : first + 16])
+                    )
+
+    def end(self, job: Job) -> None:
+        """No further item is run. Unless all have been, that cancels the job."""
+        self._blobs.write(f"ended/{job.key}", b"", once=True)
+        self._blobs.delete([f"open/{job.key}"])
+
+    def delete(self, key: str) -> None:
+        # A full disk must not stand in the way of freeing it.
+        with suppress(OSError):
+            self._blobs.write(f"ended/{key}", b"", once=True)
+        self._blobs.delete([f"open/{key}"])
+        self._blobs.delete_folder(f"work/{key}")
+        # The header goes after the work, so a deletion that was cut off can be asked for again.
+        if job := self._with_key(key):
+            self._blobs.delete([f"jobs/{job.id}"])
+        self._blobs.delete([f"ended/{key}"])
+
+    def expire(self, age: timedelta) -> None:
+        for entry in self._blobs.files("ended"):
+            if datetime.now(UTC) - entry.written > age:
+                self.delete(entry.name)
+
+    def open_jobs(self) -> Iterator[Job]:
+        """The oldest first. One that this plr cannot read is left alone."""
+        for entry in sorted(self._blobs.files("open"), key=lambda entry: entry.written):
+            try:
+                job = self._with_key(entry.name)
+            except (TooNewError, ValueError):
+                continue
+            if job is None:
+                if datetime.now(UTC) - entry.written > _ABANDONED:
+                    self.delete(entry.name)
+            elif self._blobs.exists(f"ended/{job.key}"):
+                self.end(job)
+            else:
+                yield job
+
+    def _with_key(self, key: str) -> Job | None:
+        with suppress(NotFoundError):
+            if (job := self.job(key.partition(".")[0])).key == key:
+                return job
+        return None
+
+    def next_items(self, job: Job) -> list[int]:
+        """The items without an outcome in the first two blocks that have any. With none left, the job ends."""
+        sealed, waiting = self._sealed(job), []
+        for block in (block for block in job.blocks if block not in sealed):
+            done = self._outcomes(job, block)
+            if left := [index for index in job.indices(block) if index not in done]:
+                waiting.append(left)
+            if len(waiting) == 2:
+                break
+        if not waiting:
+            self.end(job)
+        return [index for left in waiting for index in left]
+
+    def is_open(self, job: Job) -> bool:
+        return self._blobs.exists(f"open/{job.key}")
+
+    def is_wanted(self, job: Job, index: int) -> bool:
+        return self.is_open(job) and not self._blobs.exists(_outcome(job, index))
+
+    def item(self, job: Job, index: int) -> JobItem:
+        return JobItem.model_validate_json(self._lines(_items(job, index // BLOCK))[index % BLOCK])
+
+    def begin_attempt(self, job: Job, index: int) -> str | None:
+        """-> the attempt's mark, or None if they are used up"""
+        marks = (_attempt(job, index, number) for number in range(ATTEMPTS))
+        return next((mark for mark in marks if self._blobs.write(mark, b"", once=True, durable=False)), None)
+
+    def forgive(self, mark: str) -> None:
+        self._blobs.delete([mark])
+
+    def publish(self, job: Job, index: int, result: JobResult) -> bool:
+        """-> whether this was the first outcome of an item that is still wanted"""
+        line = result.as_line()
+        # An outcome's size is odd if it failed. A listing then counts both kinds, and one write decides the kind.
+        line += b" " * ((len(line) + (result.error is not None)) % 2)
+        return self.is_open(job) and self._blobs.write(_outcome(job, index), line, once=True)
+
+    def _sealed(self, job: Job) -> dict[int, int]:
+        """The number of failures in each finished block."""
+        names = (entry.name.split(".") for entry in self._blobs.files(f"work/{job.key}/tallies"))
+        return {int(block): int(failed) for block, failed in names}
+
+    def _outcomes(self, job: Job, block: int) -> dict[int, bool]:
+        """Whether each item that has an outcome failed. A block that is found complete gets its tally."""
+        entries = self._blobs.files(f"work/{job.key}/outcomes/{block}")
+        # A power cut can leave a file without its content; that item runs again.
+        if empty := [_outcome(job, int(entry.name)) for entry in entries if not entry.size]:
+            self._blobs.delete(empty)
+        outcomes = {int(entry.name): entry.size % 2 == 1 for entry in entries if entry.size}
+        if len(outcomes) == len(job.indices(block)):
+            # Only a short cut, and results must stay readable on a full disk.
+            with suppress(OSError):
+                self._blobs.write(f"work/{job.key}/tallies/{block}.{sum(outcomes.values())}", b"", durable=False)
+        return outcomes
+
+
+def _items(job: Job, block: int) -> str:
+    return f"work/{job.key}/items/{block}"
+
+
+def _attempt(job: Job, index: int, number: int) -> str:
+    return f"work/{job.key}/attempts/{index}.{number}"
+
+
+def _outcome(job: Job, index: int) -> str:
+    return f"work/{job.key}/outcomes/{index // BLOCK}/{index}"

@@ -1,0 +1,91 @@
+"""The temporal record layer (TRL): fuse, smooth, decode, then tidy the records."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from plr.core.arrays import FloatArray
+from plr.core.errors import InputError
+from plr.inputs.signals.features import Trace
+from plr.schemas.records import Policy
+from plr.timeline import stages
+from plr.timeline.chain import best_timeline
+from plr.timeline.class_priors import order_scores
+from plr.timeline.durations import decode_durations
+from plr.timeline.filters import moving_mean, moving_median, odd_width
+from plr.timeline.fusion import fuse
+from plr.timeline.types import Posteriors, Records
+from plr.timeline.viterbi import transition_matrix, viterbi
+
+# The published constants, which suit three long bouts of sport in a recording.
+SOURCE = Policy.model_validate(
+    {
+        "mean_seconds": 7,
+        "median_seconds": 5,
+        "transitions": (0.97, 0.01, 0.05, 0.001),
+        "padding": 1.5,
+        "merge_gap": 60,
+        "edges": "snap",
+        "min_duration": 180,
+        "top_k": 3,
+        "min_confidence": 0.45,
+    }
+)
+_WIDEST_FILTER = 1001
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of one recording. A decoder asks only for what it needs."""
+
+    classes: Sequence[str]
+    extent: tuple[float, float]
+    # The shortest scale first.
+    scales: Callable[[], Sequence[Posteriors]]
+    trace: Trace | None = None
+    # These two need a model. Detections come with the uncertainty of their edges.
+    detections: Callable[[Policy], tuple[Records, FloatArray]] | None = None
+    refine: Callable[[Records], Records] | None = None
+
+
+def decode_runs(scales: Sequence[Posteriors], classes: Sequence[str], policy: Policy) -> Records:
+    """The runs of each class, with their mean posterior."""
+    values, grid = fuse(scales, policy.fusion)
+    mean, median = (odd_width(seconds, grid.rate) for seconds in (policy.mean_seconds, policy.median_seconds))
+    if (widest := max(mean, median)) > _WIDEST_FILTER:
+        raise InputError(f"a filter spans {widest} steps, over {_WIDEST_FILTER}; lower mean_seconds or median_seconds")
+    values = moving_median(moving_mean(values, mean), median)
+    scores = np.log(values + 1e-10, dtype=np.float64)
+    if policy.decoder == "viterbi":
+        firsts, states = viterbi(scores, np.log(transition_matrix(scores.shape[1], *policy.transitions)))
+    else:
+        firsts, states = decode_durations(scores, grid.rate, policy.habits, classes, policy.evidence)
+    steps = np.column_stack([firsts, np.append(firsts[1:], len(values))])
+    means = np.add.reduceat(values, firsts, dtype=np.float64)[np.arange(len(states)), states] / np.diff(steps)[:, 0]
+    padding = 0.5 if policy.padding is None else policy.padding * grid.rate
+    spans = grid.to_seconds(steps + np.array([-padding, padding - 1]))
+    return Records(spans, states - 1, means.clip(max=1)).take(states > 0)
+
+
+def records_of(evidence: Evidence, policy: Policy) -> Records:
+    """In order of time, and without overlaps."""
+    if policy.decoder != "detections":
+        records = decode_runs(evidence.scales(), evidence.classes, policy)
+    elif evidence.detections:
+        order = policy.order * order_scores(policy.habits, evidence.classes)
+        records = best_timeline(*evidence.detections(policy), order, policy.min_confidence)
+    else:
+        raise InputError("posteriors have no detections; choose the decoder durations or viterbi")
+    records = stages.merge_gaps(records.within(evidence.extent), policy.merge_gap)
+    if policy.edges == "snap" and evidence.trace:
+        records = stages.snap(records, evidence.trace.magnitude, evidence.trace.grid, policy.snap_seconds)
+    records = stages.resolve_overlaps(records)
+    if policy.edges == "refine":
+        if evidence.refine is None:
+            raise InputError("refining edges needs the recording, and a model that knows every class; give those")
+        records = evidence.refine(records)
+    if evidence.trace and len(dropouts := evidence.trace.dropouts):
+        records = stages.cut_out(records, dropouts[np.diff(dropouts)[:, 0] > policy.max_dropout])
+    records = stages.top_k(records.take(np.diff(records.spans)[:, 0] >= policy.min_duration), policy.top_k)
+    return records.take(records.confidence >= policy.min_confidence)

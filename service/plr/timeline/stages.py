@@ -1,0 +1,71 @@
+"""The temporal record layer's stages that work on records, in their order. Each returns them in order of time."""
+
+import numpy as np
+
+from plr.core.arrays import FloatArray
+from plr.core.grid import TimeGrid
+from plr.timeline.filters import moving_mean, odd_width
+from plr.timeline.types import Records
+
+_ENERGY_SECONDS = 2.0
+
+
+def merge_gaps(records: Records, gap: float) -> Records:
+    """Joins neighbours of one class that are less than `gap` apart."""
+    merged: list[list[float]] = []
+    for start, end, label, confidence in records.rows():
+        if gap and merged and merged[-1][2] == label and start - merged[-1][1] < gap:
+            merged[-1] = [merged[-1][0], end, label, (merged[-1][3] + confidence) / 2]
+        else:
+            merged.append([start, end, label, confidence])
+    return Records.of(merged)
+
+
+def snap(records: Records, magnitude: FloatArray, grid: TimeGrid, reach: float) -> Records:
+    """Moves a start to the steepest change of the signal nearby and an end to its steepest fall, however slight."""
+    if len(magnitude) < 2:
+        return records
+    slope = np.gradient(moving_mean(magnitude[:, None], odd_width(_ENERGY_SECONDS, grid.rate))[:, 0])
+    times, spans = grid.to_seconds(np.arange(len(slope), dtype=float)), records.spans.copy()
+    for edges, steepness in zip(spans.T, (abs(slope), -slope), strict=True):
+        nearby = zip(times.searchsorted(edges - reach), times.searchsorted(edges + reach, "right"), strict=True)
+        for index, (first, stop) in enumerate(nearby):
+            if (
+                stop - first > grid.rate
+                and abs((to := times[first + steepness[first:stop].argmax()]) - edges[index]) < reach
+            ):
+                edges[index] = to
+    return records._replace(spans=np.where(spans[:, :1] < spans[:, 1:], spans, records.spans))
+
+
+def resolve_overlaps(records: Records) -> Records:
+    """One class's are joined. Of two classes, the later one gives way unless it is the more confident."""
+    kept: list[list[float]] = []
+    for start, end, label, confidence in records.rows():
+        if kept and start < (last := kept[-1])[1]:
+            if label == last[2]:
+                last[1] = max(last[1], end)
+                continue
+            if confidence > last[3]:
+                last[1] = max((start + last[1]) / 2, last[0])
+            start = last[1]
+        if start < end:
+            kept.append([start, end, label, confidence])
+    return Records.of([row for row in kept if row[0] < row[1]])
+
+
+def cut_out(records: Records, holes: FloatArray) -> Records:
+    """What lies outside `holes` [G, 2], which are in order."""
+    pieces = []
+    for start, end, *rest in records.rows():
+        inside = holes[holes[:, 1].searchsorted(start, "right") : holes[:, 0].searchsorted(end)]
+        edges = np.array([start, *inside.ravel(), end]).reshape(-1, 2)
+        pieces += [[first, last, *rest] for first, last in edges.tolist() if last - first > 1e-6]
+    return Records.of(pieces)
+
+
+def top_k(records: Records, most: int) -> Records:
+    """Each class's most confident record comes before any class's second. 0 keeps all."""
+    ranked = np.argsort(-records.confidence, kind="stable")
+    leads = np.isin(np.arange(len(ranked)), np.unique(records.labels[ranked], return_index=True)[1])
+    return records.take(np.sort(np.concatenate([ranked[leads], ranked[~leads]])[: most or None]))
