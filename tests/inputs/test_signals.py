@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from plr.sensors import features as module
 
 import motion
 from plr.core.errors import InputError
 from plr.formats.files import read_annotations
+from plr.inputs.signals import features as module
 from plr.inputs.signals.features import Trace, features_of
 from plr.inputs.signals.samples import Signal
 from plr.inputs.signals.table import SignalTable
