@@ -11,7 +11,7 @@ from torch.optim.swa_utils import AveragedModel
 
 from plr.engine.decode import decode
 from plr_train.data.augment import collate, draw_view
-from plr_train.models.model import Learner
+from plr_train.model import Learner
 from workloads import GRID
 
 CROP = 2304

@@ -8,9 +8,9 @@ from plr.cli.train import parse_changes
 from plr.settings import Settings
 from plr_train.data.video import LabelledVideo
 from plr_train.options import Options
-from plr_train.training.loop import torch_device
-from plr_train.training.schedule import Schedule
-from plr_train.training.trainer import Trainer
+from plr_train.stages.loop import torch_device
+from plr_train.stages.schedule import Schedule
+from plr_train.stages.trainer import Trainer
 from workloads import CLASSES, in_turns, show
 
 

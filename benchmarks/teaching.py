@@ -29,12 +29,12 @@ from plr.metrics.detection import score_detections
 from plr_train.data.dataset import load_dataset
 from plr_train.data.selection import Selection
 from plr_train.export import load_parts
-from plr_train.models.model import Model, TorchNetwork
+from plr_train.model import Model, TorchNetwork
 from plr_train.options import Options
-from plr_train.training.loop import train_run
-from plr_train.training.schedule import Schedule
-from plr_train.training.teacher import Teacher
-from plr_train.training.trainer import Trainer, part_of
+from plr_train.stages.loop import train_run
+from plr_train.stages.schedule import Schedule
+from plr_train.stages.teacher import Teacher
+from plr_train.stages.trainer import Trainer, part_of
 
 # Only the default runs calibrate confidence; comparisons rank by the weights that calibration starts from.
 QUICK = {"calibration_folds": 0}

@@ -52,10 +52,10 @@ class Workload:
     def network(self, preset="thumos14"):
         import torch
 
-        from plr_train.models.edges import EdgeModel
-        from plr_train.models.model import Learner, Model
+        from plr_train.model import Learner, Model
         from plr_train.options import Options
-        from plr_train.training.spec import model_spec
+        from plr_train.refiner.edges import EdgeModel
+        from plr_train.stages.spec import model_spec
 
         torch.manual_seed(0)
         options, sizes = Options.preset(preset), (WIDTHS[preset], len(CLASSES))

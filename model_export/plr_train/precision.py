@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from plr.settings import Precision
-from plr_train.models.layers import WIDE, M, TimeConv, is_wide, swapped
+from plr_train.layers import WIDE, M, TimeConv, is_wide, swapped
 from plr_train.options import Options
 
 # Seven bits: on processors without VNNI, sums of eight-bit products overflow.

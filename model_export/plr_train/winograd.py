@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr_train.models.layers import M, TimeConv, is_wide, swapped
+from plr_train.layers import M, TimeConv, is_wide, swapped
 
 _POINTS = (0.0, 1.0, -1.0, 2.0, -0.5)
 _TILE = len(_POINTS) - 1

@@ -14,16 +14,16 @@ from plr.formats.files import read_annotations
 from plr.inputs.folder import FeatureFolder
 from plr_train.data.dataset import load_dataset
 from plr_train.data.synthetic import write_synthetic
+from plr_train.detectors.bmn import Bmn, candidates
+from plr_train.detectors.bmn_losses import balanced_loss, boundary_targets, map_targets, regression_loss
+from plr_train.detectors.bmn_matching import BoundaryMatching, sampling_weights
+from plr_train.detectors.cells import decoding_of, pool, with_cells
+from plr_train.detectors.encoder import Encoder
 from plr_train.export import export_run
-from plr_train.models.bmn import Bmn, candidates
-from plr_train.models.bmn_losses import balanced_loss, boundary_targets, map_targets, regression_loss
-from plr_train.models.cells import decoding_of, pool, with_cells
-from plr_train.models.encoder import Encoder
-from plr_train.models.matching import BoundaryMatching, sampling_weights
-from plr_train.models.model import Learner, Model, TorchNetwork
-from plr_train.models.spans import Truth
+from plr_train.model import Learner, Model, TorchNetwork
 from plr_train.options import PRESETS, Options
-from plr_train.training.loop import train_run
+from plr_train.spans import Truth
+from plr_train.stages.loop import train_run
 
 WIDTH = 8
 

@@ -17,12 +17,12 @@ from plr.runtime import open_session
 from plr.schemas.tasks import DetectOptions, RefineOptions
 from plr.settings import Compute
 from plr_train.data.dataset import load_dataset
-from plr_train.graphs import export_graphs
-from plr_train.models.layers import ConvStack, TimeConv
-from plr_train.models.model import TorchNetwork
+from plr_train.export.graphs import export_graphs
+from plr_train.export.parity import check_parity
+from plr_train.layers import ConvStack, TimeConv
+from plr_train.model import TorchNetwork
 from plr_train.options import Options
-from plr_train.parity import check_parity
-from plr_train.training.spec import model_spec
+from plr_train.stages.spec import model_spec
 from plr_train.winograd import with_winograd
 
 

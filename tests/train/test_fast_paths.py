@@ -19,13 +19,13 @@ from plr.schemas.models import Int8Report, Report
 from plr.settings import Compute
 from plr_train.data.dataset import load_dataset
 from plr_train.export import bundle_of
-from plr_train.models.layers import BranchScale
+from plr_train.export.parity import check_rounding
+from plr_train.layers import BranchScale
 from plr_train.options import Options
-from plr_train.parity import check_rounding
-from plr_train.training import int8_check
-from plr_train.training.schedule import Schedule
-from plr_train.training.spec import model_spec
-from plr_train.training.trainer import Trainer
+from plr_train.stages import int8_check
+from plr_train.stages.schedule import Schedule
+from plr_train.stages.spec import model_spec
+from plr_train.stages.trainer import Trainer
 
 CPU = torch.device("cpu")
 WIDE = {"width": 256, "windows": (9, 9), "crop_rows": 128}
@@ -145,7 +145,7 @@ def first_step(dataset, **changes):
 @pytest.mark.parametrize(("precision", "error"), [("float32", 2e-3), ("bfloat16", 0.1)])
 def test_a_wide_training_step_equals_the_plain_one(dataset, monkeypatch, precision, error):
     loss, gradients, names = first_step(dataset, **WIDE, precision=precision)
-    monkeypatch.setattr("plr_train.models.layers.WIDE", 10_000)
+    monkeypatch.setattr("plr_train.layers.WIDE", 10_000)
     plain_loss, plain_gradients, plain_names = first_step(dataset, **WIDE)
 
     assert loss == pytest.approx(plain_loss, rel=error / 10)

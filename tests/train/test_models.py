@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from helpers import TINY
-from plr_train.models.actionformer import ActionFormer, assign_targets, focal_loss
-from plr_train.models.layers import LocalAttention
-from plr_train.models.model import Learner
-from plr_train.models.plsr import mean_entropy, vote
-from plr_train.models.posterior import locate
-from plr_train.models.spans import Truth, diou_loss, sample
+from plr_train.detectors.actionformer import ActionFormer, assign_targets, focal_loss
+from plr_train.layers import LocalAttention
+from plr_train.model import Learner
 from plr_train.options import Options
+from plr_train.refiner.plsr import mean_entropy, vote
+from plr_train.refiner.posterior import locate
+from plr_train.spans import Truth, diou_loss, sample
 
 
 @pytest.mark.parametrize("rows", [1, 15, 16, 17, 50])

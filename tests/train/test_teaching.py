@@ -21,13 +21,13 @@ from plr.formats.files import read_annotations
 from plr.inputs.folder import FeatureFolder
 from plr_train.data.dataset import load_dataset
 from plr_train.export import load_parts
-from plr_train.models.model import Model, TorchNetwork
+from plr_train.model import Model, TorchNetwork
 from plr_train.options import Options
-from plr_train.training.loop import plan_run, train_run
-from plr_train.training.run import Run
-from plr_train.training.schedule import Schedule
-from plr_train.training.teacher import Teacher
-from plr_train.training.trainer import Trainer
+from plr_train.stages.loop import plan_run, train_run
+from plr_train.stages.run import Run
+from plr_train.stages.schedule import Schedule
+from plr_train.stages.teacher import Teacher
+from plr_train.stages.trainer import Trainer
 
 CPU = torch.device("cpu")
 # Two levels, and untrained scores above the threshold, so that a few steps have pseudo-labels to learn from.
@@ -131,8 +131,8 @@ def test_awl_favours_sure_labels_first_and_may_stop_at_zero(dataset, trained):
 @pytest.mark.parametrize("step", [3, 5])
 def test_a_stopped_student_resumes_to_the_same_model_and_log(dataset, whole_run, tmp_path, monkeypatch, step):
     """Between two rounds of labels, and within one."""
-    monkeypatch.setattr("plr_train.training.loop._CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("plr_train.training.loop.time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr("plr_train.stages.loop._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("plr_train.stages.loop.time", SimpleNamespace(monotonic=lambda: 0))
 
     def stop(*at):
         if at[:2] == ("student", step):
@@ -206,7 +206,7 @@ def test_supervised_training_never_opens_the_features_of_hidden_videos(cli, synt
         (tmp_path / path.name).write_bytes(path.read_bytes() if path.stem == "train_00" else b"never opened")
     (tmp_path / "ids.txt").write_text("train_00")
     options = ["--features", tmp_path, "--labelled", tmp_path / "ids.txt", "--out", tmp_path / "model"]
-    monkeypatch.setattr("plr_train.training.loop.train_run", lambda *_: sys.exit("ready to train"))
+    monkeypatch.setattr("plr_train.stages.loop.train_run", lambda *_: sys.exit("ready to train"))
 
     supervised, default = (
         cli("train", synthetic.folder / "annotations.json", *options, "--method", name)

@@ -16,10 +16,10 @@ from plr_train.data.augment import corrupt, draw_view
 from plr_train.data.dataset import load_dataset
 from plr_train.data.video import LabelledVideo
 from plr_train.options import Options
-from plr_train.training.loop import train_run
-from plr_train.training.run import Run
-from plr_train.training.schedule import Schedule
-from plr_train.training.trainer import Trainer
+from plr_train.stages.loop import train_run
+from plr_train.stages.run import Run
+from plr_train.stages.schedule import Schedule
+from plr_train.stages.trainer import Trainer
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def quiet(*_):
 
 @pytest.mark.parametrize(("stage", "step"), [("detector", 4), ("edges", 14), ("detector-without", 4)])
 def test_a_stopped_run_resumes_to_the_same_model(dataset, whole_run, tmp_path, monkeypatch, stage, step):
-    monkeypatch.setattr("plr_train.training.loop._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("plr_train.stages.loop._CHECKPOINT_SECONDS", 0)
 
     def stop(title, done, *_):
         if title.startswith(stage) and done == step:

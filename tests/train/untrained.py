@@ -1,7 +1,7 @@
 import torch
 
-from plr_train.models.edges import EdgeModel
-from plr_train.models.model import Learner, Model
+from plr_train.model import Learner, Model
+from plr_train.refiner.edges import EdgeModel
 
 
 def random_model(spec, options):

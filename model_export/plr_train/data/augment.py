@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from plr.core.arrays import FloatArray, IntArray
 from plr.core.grid import TimeGrid, resize
 from plr_train.data.video import LabelledVideo
-from plr_train.models.spans import Truth
 from plr_train.options import Options
+from plr_train.spans import Truth
 
 _CROP_TRIES = 20
 

@@ -12,6 +12,6 @@ def export(
 ) -> None:
     """Turn a training run into an ONNX bundle, checked against torch."""
     from plr_train.export import export_run
-    from plr_train.training.run import Run
+    from plr_train.stages.run import Run
 
     export_run(Run.find(run), out)

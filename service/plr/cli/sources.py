@@ -79,7 +79,7 @@ def frame_encoder(name: str | None, size: int | None, rate: float | None) -> tup
         kept = Settings.load().cache_dir.expanduser() / "encoders" / f"{quote(name, safe='')}-{asked.size}.onnx"
         # A folder's weights may have changed.
         if Path(name).is_dir() or not kept.is_file():
-            from plr_train.frame_encoder import export_frame_encoder
+            from plr_train.export.frame_encoder import export_frame_encoder
 
             write_file(kept, export_frame_encoder(name, asked.size))
         graph = kept.read_bytes()

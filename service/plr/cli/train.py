@@ -128,7 +128,7 @@ def train(
     )
 
     from plr_train.export import export_run
-    from plr_train.training.loop import train_run
+    from plr_train.stages.loop import train_run
 
     count = segment_count(dataset.videos)
     log.info("Training on %d labelled videos: %d segments, %d classes.", len(kept), count, len(dataset.classes))

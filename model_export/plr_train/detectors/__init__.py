@@ -1,0 +1,1 @@
+"""The networks that find segments: ActionFormer, BMN, and window classifiers for sensor signals."""

@@ -1,0 +1,97 @@
+"""The trained parts, the three networks that they make, and the torch side of the `Network` protocol.
+
+In every network, tensors are channels-last and times are in rows.
+Axes: B videos, T rows, D model width, C classes, P pyramid points, N candidates, K votes.
+"""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from plr.core.arrays import FloatArray
+from plr.engine.network import Proposed, Query, Refined
+from plr.schemas.models import SignalFeatureSpec
+from plr_train.detectors.actionformer import ActionFormer
+from plr_train.detectors.bmn import Bmn
+from plr_train.detectors.classifiers import WindowClassifiers
+from plr_train.detectors.encoder import Encoder
+from plr_train.options import Options
+from plr_train.refiner.edges import EdgeModel
+from plr_train.refiner.plsr import EdgePlsr, PaperPlsr
+from plr_train.refiner.region import RegionHead
+
+
+class Learner(nn.Module):
+    """The parts that share one latent and train together."""
+
+    def __init__(
+        self, feature_width: int, classes: int, options: Options, signal_spec: SignalFeatureSpec | None = None
+    ) -> None:
+        super().__init__()
+        self.options, self.encoder = options, Encoder(feature_width, options)
+        self.detector: ActionFormer | Bmn | WindowClassifiers
+        if options.classifiers and signal_spec:
+            lengths = options.classifiers.samples(signal_spec)[0]
+            self.detector = WindowClassifiers(signal_spec.channels, classes, lengths, options.filters)
+        else:
+            self.detector = Bmn(options) if options.detector == "bmn" else ActionFormer(classes, options)
+        self.region = RegionHead(classes, options)
+
+
+class _EncoderWithEvidence(nn.Module):
+    def __init__(self, encoder: Encoder, edges: EdgeModel) -> None:
+        super().__init__()
+        self.encoder, self.edges = encoder, edges
+
+    def forward(self, features: Tensor, mask: Tensor) -> Tensor:
+        normalised = self.encoder.normalise(features)
+        return torch.cat([self.encoder.embed(normalised, mask), self.edges(normalised, mask)], dim=2)
+
+
+class Model(nn.Module):
+    """For inference. Without an edge model, the refiner has the paper's form."""
+
+    def __init__(self, learner: Learner, edges: EdgeModel | None) -> None:
+        super().__init__()
+        self.encoder = _EncoderWithEvidence(learner.encoder, edges) if edges else learner.encoder
+        self.detector, self.options = learner.detector, learner.options
+        self.refiner = EdgePlsr(learner.region, edges) if edges else PaperPlsr(learner.region)
+        self.eval()
+
+
+def as_exported(learner: Learner, edges: EdgeModel | None, options: Options) -> Model:
+    """A copy on the CPU, with plain layers in place of any that training swapped in."""
+    plain = Learner(len(learner.encoder.mean), learner.region.classes, options)
+    plain.load_state_dict(learner.state_dict())
+    return Model(plain, copy.deepcopy(edges).cpu() if edges else None)
+
+
+class TorchNetwork:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    @torch.no_grad()
+    def encode(self, features: FloatArray) -> FloatArray:
+        return self._model.encoder(*self._video(features))[0].cpu().numpy()
+
+    @torch.no_grad()
+    def propose(self, latent: FloatArray) -> Proposed:
+        return Proposed(*(output[0].cpu().numpy() for output in self._model.detector(*self._video(latent))))
+
+    @torch.no_grad()
+    def classify(self, windows: FloatArray) -> FloatArray:
+        return self._model.detector(self._tensor(windows)).cpu().numpy()
+
+    @torch.no_grad()
+    def refine(self, latent: FloatArray, query: Query) -> Refined:
+        outputs = self._model.refiner(*self._video(latent), *map(self._tensor, query.inputs().values()))
+        return Refined(*(output[0].cpu().numpy() for output in outputs))
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=next(self._model.parameters()).device)
+
+    def _video(self, rows: FloatArray) -> tuple[Tensor, Tensor]:
+        batch = self._tensor(rows)[None]
+        return batch, torch.ones_like(batch[..., :1])

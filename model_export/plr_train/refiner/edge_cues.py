@@ -1,0 +1,117 @@
+"""Evidence on where an edge lies: cues for each bin of a window around it, and a network that weighs them.
+
+No cue names a class or a feature, so what is learnt from a few dozen edges carries over to all of them.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from plr_train.spans import length, sample
+
+BINS = 41
+# How far a window reaches each way, as a share of the span's length.
+REACH = 0.6
+_CUES, _HIDDEN = 19, 16
+# The first cues come from the features alone; the rest, from the row networks.
+_PLAIN_CUES = 7
+_INSIDE_SAMPLES = 8
+
+
+class Evidence(NamedTuple):
+    """What is known about each row of a video."""
+
+    by_class: Tensor  # [B, T, C + 1, 3]: the chance of the class, of its start and of its end
+    look: Tensor  # [B, T, W]: the features, in few dimensions
+    mix: Tensor  # [B, T, W']: the square roots of the class chances, likewise
+
+
+def to_bin(offset: Tensor) -> Tensor:
+    """An offset from a window's centre, in lengths -> its fractional bin."""
+    return (offset / REACH + 1) * ((BINS - 1) / 2)
+
+
+def with_learnt(cues: Tensor, learnt: Tensor) -> Tensor:
+    """`cues`, with those of the row networks taken from `learnt`."""
+    return torch.cat([cues[..., :_PLAIN_CUES], learnt[..., _PLAIN_CUES:]], dim=-1)
+
+
+def _contrasts() -> Tensor:
+    """Weights [5 * bins, bins] of the differences that are measured at each bin.
+
+    The bin itself; it against the window's outer fifth; and what lies before it against what lies
+    after, over 1, 3 and 8 bins.
+    """
+    own, gap = torch.eye(BINS), torch.arange(BINS) - torch.arange(BINS)[:, None]
+    parts = [own, own - (torch.arange(BINS) < 8) / 8]
+    for span in (1, 3, 8):
+        before, after = (F.normalize(((s >= 0) & (s <= span)).float(), p=1) for s in (-gap, gap))
+        parts.append(before - after)
+    return torch.cat(parts)
+
+
+class WindowCues(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.offsets = nn.Buffer(torch.linspace(-REACH, REACH, BINS), persistent=False)
+        self.inside = nn.Buffer(torch.linspace(0.25, 0.75, _INSIDE_SAMPLES), persistent=False)
+        self.contrasts = nn.Buffer(_contrasts(), persistent=False)
+        # The end's window is read backwards, so that one network serves both: outside first, then inside.
+        self.inward = nn.Buffer(torch.tensor([[1.0], [-1.0]]), persistent=False)
+
+    def forward(self, evidence: Evidence, rows: Tensor, spans: Tensor, labels: Tensor) -> Tensor:
+        """spans [B, N, 2], labels [B, N] -> [B, N, 2, bins, cues]"""
+        at = spans[..., None] + self.offsets * self.inward * length(spans)[..., None]
+        own = sample(evidence.by_class, at, rows, lane=labels[:, :, None, None])
+        anyone = sample(evidence.by_class[:, :, -1], at, rows)
+        edges = torch.stack([own[..., 1:], anyone[..., 1:]], dim=4)
+        # First the chance of the kind of edge that the window is for, then that of the other kind.
+        edges = torch.stack([edges[:, :, 0], edges[:, :, 1].flip(-1)], dim=2).flatten(4)
+        in_video = ((rows.view(-1, 1, 1, 1) - 0.5 - at).minimum(at + 0.5) + 0.5).clamp(0, 1)
+        inside = spans[..., :1] + self.inside * length(spans)
+        cues = [
+            torch.stack([in_video, self.inward.expand_as(at)], dim=4),
+            self._distances(evidence.look, rows, at, inside),
+            torch.stack([own[..., 0], (own[..., 0] + 1e-2).log() / 3, anyone[..., 0]], dim=4),
+            (edges + 1e-3).log() / 3 + 1,
+            self._distances(evidence.mix, rows, at, inside),
+        ]
+        return torch.cat(cues, dim=4)
+
+    def _distances(self, values: Tensor, rows: Tensor, at: Tensor, inside: Tensor) -> Tensor:
+        """How much the rows differ, relative to their mean distance from the span's inside."""
+        read = sample(values, at, rows) - sample(values, inside, rows).mean(dim=2)[:, :, None, None]
+        norms = torch.linalg.vector_norm(self.contrasts @ read, dim=4).view(*at.shape[:3], -1, BINS)
+        norms = norms / (norms[:, :, :, :1].mean(dim=(2, 4), keepdim=True) + 0.01 * values.shape[2] ** 0.5)
+        from_inside, from_outside, *changes = norms.unbind(dim=3)
+        return torch.stack([from_inside - 1, from_inside - from_outside, *changes], dim=4)
+
+
+class WindowNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        # The windows are the lines of one image, which spares ONNX Runtime a transpose around every layer.
+        self.first = nn.Conv2d(_CUES, _HIDDEN, (1, 3), padding=(0, 1))
+        self.layers = nn.ModuleList(
+            nn.Conv2d(_HIDDEN, _HIDDEN, (1, 3), padding=(0, gap), dilation=(1, gap)) for gap in (2, 4, 8)
+        )
+        self.out = nn.Conv2d(_HIDDEN, 1, 1)
+        nn.init.zeros_(self.out.weight)
+
+    def forward(self, cues: Tensor) -> Tensor:
+        """[M, 2, bins, cues] -> a log-likelihood [M, 2, bins], both windows forward in time"""
+        x = self.first(cues.reshape(1, -1, BINS, _CUES).permute(0, 3, 1, 2))
+        for layer in self.layers:
+            x = x + layer(F.relu(x))
+        start, end = self.out(F.relu(x)).reshape(-1, 2, BINS).unbind(dim=1)
+        return torch.stack([start, end.flip(-1)], dim=1)
+
+    def loss(self, cues: Tensor, wanted: Tensor, tolerance: Tensor) -> Tensor:
+        """wanted [M, 2], the true moves; tolerance [M]"""
+        offsets = torch.linspace(-REACH, REACH, BINS, device=cues.device)
+        # With the prior in place, the network learns only what the prior does not already say.
+        posterior = (self(cues) - (offsets / tolerance[:, None, None]) ** 2 / 2).log_softmax(dim=2)
+        nearest = F.relu(1 - (to_bin(wanted)[..., None] - to_bin(offsets)).abs())
+        return -(posterior * nearest).sum(dim=2).mean()

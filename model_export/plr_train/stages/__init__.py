@@ -1,0 +1,1 @@
+"""The stages of a training run, and what it keeps on disk."""

@@ -1,0 +1,172 @@
+"""Training the edge model: row networks on the features, then window networks on their held-out evidence."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from plr.core.grid import TimeGrid, resize
+from plr_train.data.augment import View, collate, corrupt, draw_view, restyle
+from plr_train.data.folds import Folds, segment_count, without
+from plr_train.data.video import LabelledVideo, class_counts, segment_lengths
+from plr_train.detectors.encoder import Encoder
+from plr_train.options import Options
+from plr_train.refiner.edge_cues import WindowNet, with_learnt
+from plr_train.refiner.edges import EdgeModel
+from plr_train.refiner.proposals import draw_rough
+from plr_train.refiner.prototypes import describe
+from plr_train.refiner.rows import RowNet
+from plr_train.spans import Truth
+from plr_train.stages.trainer import seed_torch
+
+_ROWS_A_STEP = 1536
+# Rough spans for the window networks: for each fold, from at most this many videos, in draws of this size.
+_POOL, _POOL_VIDEOS, _DRAW = 768, 24, 32
+# A class counts as confirmed from this many videos' worth of evenly spread segments.
+_CONFIRMING_VIDEOS = 1.5
+
+# Cues, true moves and tolerances.
+_Draw = tuple[Tensor, Tensor, Tensor]
+
+
+def fit_edges(
+    edges: EdgeModel,
+    encoder: Encoder,
+    folds: Folds,
+    options: Options,
+    steps: int,
+    done: int,
+    progress: Callable[[int, int], None],
+) -> Iterator[int]:
+    """Train the networks after the first `done`, yielding the count after each. `encoder` lends its normalisation."""
+    edges.eval()
+    fit_classes(edges, encoder, folds, options)
+    counts = class_counts((video for fold in folds for video in fold), edges.classes)
+    effective_videos = counts.sum(axis=0) ** 2 / np.maximum((counts**2).sum(axis=0), 1)
+    edges.confirmed.copy_(torch.from_numpy(effective_videos >= _CONFIRMING_VIDEOS))
+
+    @cache
+    def pool(index: int) -> list[_Draw]:
+        seed_torch(np.random.default_rng([options.seed, 2, index]))
+        return _pool(edges.member(index), encoder, folds[index], options)
+
+    nets = [*edges.row_nets, *edges.window_nets]
+    lengths = [steps if isinstance(net, RowNet) else math.ceil(0.8 * steps) for net in nets]
+    for number, net in list(enumerate(nets))[done:]:
+        index, rng = number % len(folds), np.random.default_rng([options.seed, 3, number])
+        if isinstance(net, RowNet):
+            loss = _row_loss(net, encoder, without(folds, index), options, rng)
+        else:
+            loss = _window_loss(net, [draw for other in range(len(folds)) if other != index for draw in pool(other)])
+        seed_torch(rng)
+        for step in _optimise(net, loss, lengths[number]):
+            progress(sum(lengths[:number]) + step, sum(lengths))
+        yield number + 1
+
+
+def _optimise(net: nn.Module, loss: Callable[[], Tensor], steps: int) -> Iterator[int]:
+    optimiser = torch.optim.AdamW(net.train().parameters(), weight_decay=0.1, fused=True)
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = 5e-3 * min(10 * (step + 1) / steps, 1 - step / steps)
+        optimiser.zero_grad()
+        loss().backward()
+        optimiser.step()
+        yield step + 1
+    net.eval()
+
+
+def _row_loss(
+    net: RowNet, encoder: Encoder, videos: Sequence[LabelledVideo], options: Options, rng: np.random.Generator
+) -> Callable[[], Tensor]:
+    crop = int(np.clip(4 * np.median(segment_lengths(videos, options.resize_rows)), 256, _ROWS_A_STEP // 2))
+    longest = min(crop, options.resize_rows or max(video.rows for video in videos))
+    noisy = options.model_copy(
+        update={"crop_rows": crop, "time_scaling": 0.3, "channel_dropout": 0.2, "feature_noise": 0.2}
+    )
+
+    def loss() -> Tensor:
+        picks = rng.integers(len(videos), size=min(_ROWS_A_STEP // longest, 32))
+        features, mask, truth = collate([draw_view(videos[i], noisy, rng) for i in picks], encoder.mean.device)
+        x = encoder.normalise(features)
+        return net.loss(corrupt(restyle(x, 0.3, 0.2 * torch.randn_like(x[:, :1])), noisy), mask, truth)
+
+    return loss
+
+
+@torch.no_grad()
+def _pool(member: EdgeModel, encoder: Encoder, fold: Sequence[LabelledVideo], options: Options) -> list[_Draw]:
+    """Rough spans in videos that `member` has not trained on."""
+    videos = [video for video in fold if len(video.labels)]
+    videos = videos[:: math.ceil(len(videos) / _POOL_VIDEOS)]
+    total = segment_count(videos)
+    draws = []
+    for video in videos:
+        normalised, mask, truth = _whole(video, encoder, options)
+        evidence = member.unpack(member(normalised, mask))
+        for _ in range(math.ceil(_POOL / _DRAW * len(video.labels) / total)):
+            rough = draw_rough(truth, _DRAW)
+            # Distances over another half of the dimensions each time make a few edges look like more.
+            seen = evidence._replace(look=evidence.look * F.dropout(torch.ones_like(evidence.look[:, :1]), 0.5))
+            cues = member.cues(seen, mask.sum(dim=(1, 2)), rough.spans, rough.labels)
+            draws.append((cues[0], rough.wanted[0], rough.tolerance[0]))
+    return draws
+
+
+def _window_loss(net: nn.Module, draws: list[_Draw]) -> Callable[[], Tensor]:
+    assert isinstance(net, WindowNet)
+    cues, wanted, tolerance = map(torch.cat, zip(*draws, strict=True))
+
+    def loss() -> Tensor:
+        picks = torch.randint(len(cues), (64,))
+        x = cues[picks]
+        # A quarter go without the row networks' cues, and a few get another span's, as from a misled network.
+        lot = torch.rand_like(x[:, :1, :1, :1])
+        x = with_learnt(x, torch.where(lot > 0.95, x.roll(1, dims=0), x) * (lot > 0.25))
+        x = x * F.dropout(torch.ones_like(x[:, :, :1]), 0.25) + 0.1 * torch.randn_like(x)
+        return net.loss(x, wanted[picks], tolerance[picks])
+
+    return loss
+
+
+@torch.no_grad()
+def fit_classes(edges: EdgeModel, encoder: Encoder, folds: Folds, options: Options) -> None:
+    """Set what is simply averaged for each class: its usual length and its prototype."""
+    edges.lengths.copy_(_usual_lengths(folds, edges.classes, options))
+    descriptions, labels = [], []
+    for video in (video for fold in folds for video in fold if len(video.labels)):
+        normalised, mask, truth = _whole(video, encoder, options)
+        descriptions.append(describe(normalised @ edges.look, mask.sum(dim=(1, 2)), truth.spans)[0])
+        labels.append(truth.labels[0])
+    edges.prototypes.fit(torch.cat(descriptions), torch.cat(labels))
+
+
+def _whole(video: LabelledVideo, encoder: Encoder, options: Options) -> tuple[Tensor, Tensor, Truth]:
+    """A batch of one normalised video, as the service would see it."""
+    features, grid = resize(video.read(), TimeGrid(1.0, 0.0), options.resize_rows or video.rows)
+    batch, mask, truth = collate([View(features, grid.to_rows(video.spans), video.labels)], encoder.mean.device)
+    return encoder.normalise(batch), mask, truth
+
+
+def _usual_lengths(folds: Folds, classes: int, options: Options) -> Tensor:
+    """[C, 2]: each class's mean log length, and how far a new video's lengths stray from it."""
+    videos = [(index, video) for index, fold in enumerate(folds) for video in fold]
+    logs = np.log(segment_lengths([video for _, video in videos], options.resize_rows))
+    labels = np.concatenate([video.labels for _, video in videos])
+    fold_of = np.concatenate([np.full(len(video.labels), index) for index, video in videos])
+
+    def class_means(values: np.ndarray, among: np.ndarray, pull: float) -> np.ndarray:
+        """Pulled towards the mean of all classes, as if by `pull` more segments."""
+        sums, counts = (np.bincount(labels[among], w, classes) for w in (values[among], None))
+        return (sums + pull * values[among].mean()) / (counts + pull)
+
+    everything = np.ones(len(logs), np.bool_)
+    misses = np.ones(len(logs))
+    for index in range(len(folds) if len(folds) > 1 else 0):
+        held = fold_of == index
+        misses[held] = logs[held] - class_means(logs, ~held, 0.3)[labels[held]]
+    spread = np.maximum(0.85 * np.sqrt(class_means(misses**2, everything, 6)), 0.15)
+    return torch.tensor(np.stack([class_means(logs, everything, 0.3), spread], axis=1))

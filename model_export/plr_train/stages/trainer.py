@@ -1,0 +1,187 @@
+"""One optimiser step for the detector and PLSR's region head together, in either stage of the paper's Algorithm 1."""
+
+import copy
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from plr.core.errors import InputError, quoted
+from plr_train.data.augment import collate, corrupt, draw_view, on_device, restyle
+from plr_train.data.dataset import Dataset
+from plr_train.data.video import LabelledVideo
+from plr_train.data.windows import WindowSampler
+from plr_train.detectors.classifiers import WindowClassifiers
+from plr_train.model import Learner
+from plr_train.refiner.proposals import draw_proposals
+from plr_train.spans import Truth
+from plr_train.stages.forward import forward_of, padding_step, quickened
+from plr_train.stages.history import Metrics, step_metrics
+from plr_train.stages.pseudo_labels import PseudoLabels
+from plr_train.stages.schedule import Schedule
+from plr_train.stages.teacher import Teacher
+
+_PROPOSALS_A_STEP = 96
+
+
+class _Step(NamedTuple):
+    rate: float
+    videos: list[str]
+    # On the device: the two losses, the gradient's norm, and the sum of each video's latent.
+    figures: Tensor
+
+
+def seed_torch(rng: np.random.Generator) -> None:
+    torch.manual_seed(int(rng.integers(2**63)))
+
+
+class Trainer:
+    """`average` follows the model's weights. It is what teaches, and what is exported."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        schedule: Schedule,
+        device: torch.device,
+        teacher: Teacher | None = None,
+        start: Learner | None = None,
+    ) -> None:
+        self.dataset, self.schedule, self.device, self.teacher = dataset, schedule, device, teacher
+        self.options = options = schedule.options
+        self._history: list[Metrics] = []
+        self._unread: list[_Step] = []
+        # Reading a step's loss makes the host wait for a GPU.
+        self.read_every = 1 if device.type == "cpu" else 16
+        self.pseudo_labels = PseudoLabels.none()
+        torch.manual_seed(options.seed)
+        learner = Learner(len(dataset.mean), len(dataset.classes), options, dataset.signal_spec)
+        self.model = quickened(learner, options, device).to(device)
+        self.model.encoder.mean.copy_(torch.from_numpy(dataset.mean))
+        self.model.encoder.std.copy_(torch.from_numpy(dataset.std))
+        if start:
+            self.model.load_state_dict(start.state_dict())
+        self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
+        self._forward = forward_of(self.model, options, device)
+        self._weights = list(self.model.parameters())
+        self._averaged = list(self.average.parameters())
+        self.optimiser = torch.optim.AdamW(
+            [
+                {"params": [p for p in self._weights if p.dim() > 1], "weight_decay": options.weight_decay},
+                {"params": [p for p in self._weights if p.dim() <= 1], "weight_decay": 0.0},
+            ],
+            fused=True,
+        )
+
+    @property
+    def step(self) -> int:
+        return len(self._history) + len(self._unread)
+
+    @property
+    def history(self) -> list[Metrics]:
+        """Waits for the device, and raises if a step has failed."""
+        for step in self._unread:
+            detector_loss, plsr_loss, gradient, *latents = step.figures.tolist()
+            if not math.isfinite(gradient):
+                broken = [name for name, own in zip(step.videos, latents, strict=True) if not math.isfinite(own)]
+                raise InputError(
+                    f"the loss is not finite at step {len(self._history) + 1}, on "
+                    f"{quoted(dict.fromkeys(broken or step.videos))}; "
+                    "check those features, or lower the learning rate with --set learning_rate=..."
+                )
+            self._history.append(step_metrics(step.rate, detector_loss, plsr_loss, self.pseudo_labels))
+        self._unread.clear()
+        return self._history
+
+    def advance(self) -> float:
+        """Take one step and return the latest loss that is known."""
+        schedule, step = self.schedule, self.step
+        if self.teacher and schedule.share and step % schedule.round_steps == 0:
+            # Reading the history settles the steps that the old labels taught.
+            progress = min(len(self.history) / max(schedule.steps - schedule.round_steps, 1), 1)
+            self.pseudo_labels = self.teacher.label(self.average, schedule.round(step), progress)
+        rng = schedule.rng(step)
+        seed_torch(rng)
+        labelled, unlabelled = schedule.batch(step)
+        videos = [*(self.dataset.videos[index] for index in labelled), *map(self._pseudo_labelled, unlabelled)]
+        views = [draw_view(video, self.options, rng) for video in videos]
+        features, mask, truth = collate(views, self.device, padding_step(self.options))
+
+        self.optimiser.zero_grad()
+        latent, detector_loss = self._forward(self._noisy(features, rng), mask, truth)
+        if isinstance(classifiers := self.model.detector, WindowClassifiers):
+            drawn = self._windows.draw(self.options.window_batch, rng)
+            detector_loss = classifiers.loss(*(on_device(part, self.device) for part in drawn))
+            # Batch normalisation's running moments are averages already.
+            for theirs, ours in zip(self.average.detector.buffers(), classifiers.buffers(), strict=True):
+                theirs.copy_(ours)
+        taught = len(videos) if self.options.plsr_self_training else len(labelled)
+        plsr_loss = self._plsr_loss(latent[:taught], mask[:taught], Truth._make(part[:taught] for part in truth))
+        (detector_loss + plsr_loss).backward()
+        gradient = torch.nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
+        rate = schedule.learning_rate(step)
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate
+        self.optimiser.step()
+        get_ema_multi_avg_fn(schedule.ema_decay(step))(self._averaged, self._weights, step)
+        figures = torch.cat([torch.stack([detector_loss, plsr_loss, gradient]), latent.sum(dim=(1, 2))]).detach()
+        self._unread.append(_Step(rate, [video.name for video in videos], figures))
+        known = self.history if step % self.read_every == 0 else self._history
+        return known[-1].detector_loss + known[-1].plsr_loss
+
+    @cached_property
+    def _windows(self) -> WindowSampler:
+        signal_spec, classifiers = self.dataset.signal_spec, self.options.classifiers
+        assert signal_spec
+        assert classifiers
+        return WindowSampler(self.dataset.videos, signal_spec, classifiers.longest(signal_spec))
+
+    def _pseudo_labelled(self, index: int) -> LabelledVideo:
+        own = self.pseudo_labels.take(self.pseudo_labels.videos == index)
+        return replace(self.dataset.unlabelled[index], spans=own.spans, labels=own.labels, weights=own.weights)
+
+    def _noisy(self, features: Tensor, rng: np.random.Generator) -> Tensor:
+        encoder, options = self.model.encoder, self.options
+        normalised = encoder.normalise(features)
+        if self.schedule.student:
+            pairs = rng.choice(self.dataset.video_means, (2, len(features), 1))
+            one, other = encoder.normalise(on_device(pairs, self.device))
+            normalised = restyle(normalised, options.student_gain, options.student_shift * (one - other))
+        return corrupt(normalised, options)
+
+    def _plsr_loss(self, latent: Tensor, mask: Tensor, truth: Truth) -> Tensor:
+        if not len(latent):
+            return latent.sum()
+        rows, count = mask.sum(dim=(1, 2)), math.ceil(_PROPOSALS_A_STEP / len(latent))
+        return self.model.region.loss(latent, rows, draw_proposals(truth, rows, len(self.dataset.classes), count))
+
+    def state(self) -> dict[str, Tensor]:
+        """Everything that `restore` needs, as flat named tensors."""
+        moments = self.optimiser.state_dict()["state"]
+        return {
+            "history": torch.tensor(self.history, dtype=torch.float64),
+            **{f"pseudo.{name}": torch.from_numpy(column) for name, column in self.pseudo_labels._asdict().items()},
+            **self.model.state_dict(prefix="model."),
+            **self.average.state_dict(prefix="average."),
+            **{f"optimiser.{i}.{key}": value for i, entry in moments.items() for key, value in entry.items()},
+        }
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._history = [Metrics(*row) for row in state["history"].tolist()]
+        self.pseudo_labels = PseudoLabels(**{name: part.numpy() for name, part in part_of(state, "pseudo").items()})
+        self.model.load_state_dict(part_of(state, "model"))
+        self.average.load_state_dict(part_of(state, "average"))
+        moments: dict[int, dict[str, Tensor]] = {}
+        for name, value in part_of(state, "optimiser").items():
+            index, key = name.split(".")
+            moments.setdefault(int(index), {})[key] = value
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+
+
+def part_of(state: dict[str, Tensor], part: str) -> dict[str, Tensor]:
+    prefix = f"{part}."
+    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
