@@ -25,25 +25,51 @@ def test_segments_that_are_not_in_conflict_move_freely(second):
     assert adjusted([[0, 10], second], moved).tolist() == moved
 
 
-@settings(max_examples=300)
-@given(st.integers(0, 10**6), st.integers(1, 25), st.sampled_from([0.3, 1, 4]))
-def test_the_arrangement_and_the_cap_always_hold(seed, count, cap):
-    rng = np.random.default_rng(seed)
-    starts = rng.integers(0, 40, (count, 1))
-    old = np.hstack([starts, starts + rng.integers(1, 9, (count, 1))]).astype(float)
-    moved = old + (rng.uniform(-0.6, 0.6, (count, 1)) + rng.uniform(-0.3, 0.3, old.shape)) * np.diff(old)
+@pytest.mark.parametrize(
+    ("end", "start"), [(51.0557374, 51.0557376), (51.0557376, 51.0557374), (51.000001, 51.000002), (51.0, 50.999999)]
+)
+def test_edges_within_a_microsecond_touch_wherever_they_fall(end, start):
+    new = adjusted([[40, end], [start, 60]], [[40, 50.8], [51.4, 60]])
 
-    new = keep_layout(old, moved.clip(old - cap, old + cap), rng.uniform(0, 1, old.shape))
+    assert new[0, 1] == new[1, 0] == pytest.approx(51.1)
+
+
+def test_edges_further_apart_do_not_touch():
+    assert adjusted([[0, 10], [10.000002, 20]], [[0, 9], [11, 20]]).tolist() == [[0, 9], [11, 20]]
+
+
+def test_neighbours_stay_at_a_fixed_segment_or_stop_at_it():
+    old = np.array([[0, 10], [10, 20], [21, 30], [28, 25.0]])
+    moved = np.array([[1, 8], [np.nan, np.nan], [18, 31], [0, 0]])
+
+    new = keep_layout(old, moved, np.ones_like(old), np.array([False, True, False, True]))
+
+    assert new.tolist() == [[1, 10], [10, 20], [20, 31], [28, 25]]
+
+
+@settings(max_examples=300, deadline=None)
+@given(
+    st.integers(0, 10**6),
+    st.integers(1, 25) | st.integers(60, 200),
+    st.sampled_from([0.3, 1, 4]),
+    st.sampled_from([0, 0.2]),
+    st.sampled_from([1, 100]),
+)
+def test_the_arrangement_and_the_cap_always_hold(seed, count, cap, share_fixed, steps_a_second):
+    rng = np.random.default_rng(seed)
+    starts = rng.integers(0, 40 * steps_a_second, (count, 1))
+    old = np.hstack([starts, starts + rng.integers(1, 9 * steps_a_second, (count, 1))]) / steps_a_second
+    moved = old + (rng.uniform(-0.6, 0.6, (count, 1)) + rng.uniform(-0.3, 0.3, old.shape)) * np.diff(old)
+    fixed = rng.random(count) < share_fixed
+
+    new = keep_layout(old, moved.clip(old - cap, old + cap), rng.uniform(0, 1, old.shape), fixed)
 
     assert (new[:, 0] < new[:, 1]).all()
     assert abs(new - old).max() <= cap + 1e-9
-    for i, j in np.ndindex(count, count):
-        if old[i, 1] == old[j, 0]:
-            assert new[i, 1] == new[j, 0]
-        if old[i, 1] <= old[j, 0]:
-            assert new[i, 1] <= new[j, 0]
-        if (old[i] < old[j]).all():
-            assert (new[i] <= new[j]).all()
+    assert (new[fixed] == old[fixed]).all()
+    assert (new[:, 1:] == new[:, 0])[old[:, 1:] == old[:, 0]].all()
+    assert (new[:, 1:] <= new[:, 0])[old[:, 1:] <= old[:, 0]].all()
+    assert (new[:, None] <= new)[(old[:, None] < old).all(axis=2)].all()
 
 
 def test_a_crowd_of_near_copies_still_moves():
@@ -53,3 +79,13 @@ def test_a_crowd_of_near_copies_still_moves():
     new = keep_layout(old, np.array([10, 20]) + rng.normal(0, 0.1, old.shape), np.ones_like(old))
 
     assert abs(new - [10, 20]).max() < 0.5
+
+
+def test_a_whole_crowd_stops_at_a_fixed_segment():
+    rng = np.random.default_rng(0)
+    old = np.vstack([[0, 6], np.array([10, 20]) + rng.normal(0, 0.5, (500, 2))])
+
+    new = keep_layout(old, np.array([5, 20]) + rng.normal(0, 0.1, old.shape), np.ones_like(old), np.arange(501) == 0)
+
+    assert new[0].tolist() == [0, 6]
+    assert (new[1:, 0] == 6).all()
