@@ -19,7 +19,7 @@ from plr.core.annotations import Segment, Video
 from plr.core.errors import InputError
 from plr.formats.files import WRITTEN, dumps, format_of, read_annotations
 from plr.formats.options import FormatOptions
-from plr.inputs.arrays import read_table
+from plr.inputs.arrays import read_feature_table
 from plr.inputs.npy import map_npy, to_npy
 from plr.inputs.signals.features import features_of
 from plr.inputs.signals.table import SignalTable
@@ -104,7 +104,7 @@ def _targets():
     for name, (target, fields) in requests.items():
         yield f"{name}-request.json", (target, json.dumps(fields).encode())
     yield "signal", (_signal, _SIGNAL.encode())
-    yield "features.csv", (partial(_in_file, "a.csv", read_table), b"a,b\n1.5,2\n3,4\n")
+    yield "features.csv", (lambda content: read_feature_table(io.BytesIO(content)), b"a,b\n1.5,2\n3,4\n")
     yield "features.npy", (lambda content: map_npy(io.BytesIO(content)), to_npy(np.ones((2, 2))))
     config = ready_config(["jump"], 30).encode()
     yield "config", (lambda xml: Config.parse(xml.decode(errors="replace")).task(1, 1, {"video": "a.mp4"}), config)

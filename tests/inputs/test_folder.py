@@ -54,7 +54,7 @@ def test_one_archive_may_hold_all_the_videos(tmp_path):
     ("write", "cause"),
     [
         (lambda folder: np.savez(folder / "a", rgb=ARRAY, flow=ARRAY), "it holds 'rgb', 'flow'"),
-        (lambda folder: np.savez(folder / "a", np.array([[{}]])), "plain arrays"),
+        (lambda folder: np.savez(folder / "a", np.array([[{}]])), "Python objects"),
         (lambda folder: (folder / "a.h5").write_text("text"), "cannot be read as .h5"),
         (lambda folder: [np.savez(folder / "a", ARRAY), np.save(folder / "a", ARRAY)], "of the same video"),
         (text("time,x,y", *LINES), "'time' is not a feature"),

@@ -69,7 +69,7 @@ def test_a_table_as_people_save_it_equals_the_plain_array(lines):
 
     assert features(lines) == pytest.approx(features_of(Signal(VALUES, 20), SENSING), abs=2e-3)
     assert [(round(s.start, 4), round(s.end, 4), s.label) for s in labels.segments] == SEGMENTS
-    assert sorted(name.casefold() for name in opened(lines).layout.channels(None)) == ["x", "y", "z"]
+    assert sorted(name.casefold() for name in opened(lines).channels(None)) == ["x", "y", "z"]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_whole_numbers_of_an_unknown_unit_are_not_guessed():
 def test_which_columns_are_channels(header, time, channels):
     layout = opened([header, "1,2,3,4,5,6"]).layout
 
-    assert (layout.header[layout.time], layout.channels(None)) == (time, channels)
+    assert (layout.header[layout.time], layout.number_columns(None)) == (time, channels)
 
 
 @pytest.mark.parametrize("header", ["video,Start Time (s),Duration (s),label", "video,time,duration,label"])

@@ -31,9 +31,9 @@ def extract(
     """Turn videos or sensor signals into features. Videos that are done already are not done again."""
     from plr.cli.sources import signal_recipe
     from plr.engine.bundle import Bundle
-    from plr.formats.files import SIGNAL_ENDINGS
     from plr.inputs.folder import ARRAYS, SENSING, files_in
     from plr.inputs.signals.folder import SignalFolder, holds_signals
+    from plr.inputs.signals.table import SIGNAL_ENDINGS
     from plr.inputs.video.folder import VIDEOS
 
     if model and (encoder, size, rate, channels) != (None,) * 4:

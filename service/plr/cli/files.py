@@ -8,10 +8,11 @@ from pathlib import Path
 from plr.core.annotations import Annotations, Video, in_subset
 from plr.core.errors import InputError, NotFoundError
 from plr.core.names import VideoIds
-from plr.formats.files import format_of, output_format, read_annotations, read_ids, signal_tables, write_annotations
+from plr.formats.files import format_of, output_format, read_annotations, read_ids, write_annotations
 from plr.formats.label_studio import FPS
 from plr.formats.options import FormatOptions
 from plr.inputs.folder import FeatureFolder
+from plr.inputs.signals.table import signal_tables
 
 log = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def record_options(policy: str | None, settings: list[str] | None, min_confidence: float | None) -> dict[str, Any]:
-    from plr.formats.files import read_text
+    from plr.core.tables import read_text
     from plr.schemas.base import parse
     from plr.schemas.records import Policy, RecordOptions
 

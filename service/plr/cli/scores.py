@@ -10,8 +10,7 @@ from plr.cli.terminal import print_table
 from plr.core.annotations import Annotations
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import VideoIds
-from plr.core.tables import rows_of
-from plr.formats.files import read_text
+from plr.core.tables import find_table, read_text
 from plr.metrics.records import Counts, bootstrap_interval, score_records
 
 
@@ -22,9 +21,8 @@ def users_of(names: Collection[str], table: Path | None, pattern: str | None) ->
     found: dict[str, str | None] = {}
     if table:
         with errors_about(table):
-            content = read_text(table)
-            tables = ([cells for _, cells in rows_of(content, mark) if len(cells) > 1] for mark in "\t;,")
-            rows = max(tables, key=len)
+            listing = find_table(read_text(table))
+            rows = [cells for _, cells in listing.rows(with_header=True) if len(cells) > 1] if listing else []
 
         def looked_up(recording: int) -> dict[str, str | None]:
             ids = VideoIds(listed := {cells[recording]: cells[1 - recording] for cells in rows})

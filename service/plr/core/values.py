@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from plr.core.annotations import TRAINED_ON, Annotations, TrainedOn
@@ -19,38 +19,15 @@ TRAINED_ON_FIELD = "model_trained_on"
 LARGEST = 1e30
 
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d(?:\.\d*)?)")
-_DECIMAL_COMMA = re.compile(r"[-+]?[\d:]*,\d+(?:[eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
 
 
 def is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?([\d.,]+(e[-+]?\d+)?|nan|inf)", cell, re.IGNORECASE))
 
 
-@dataclass(frozen=True)
-class Decimals:
-    """Settles, from the whole file, whether 1,250 or 1.250 is a decimal or holds a thousands separator."""
-
-    comma: bool
-    point: bool
-
-    @classmethod
-    def seen_in(cls, cells: list[str], delimiter: str) -> "Decimals":
-        clear = [cell for cell in cells if not _THOUSANDS.fullmatch(cell)]
-        comma, point = any(_DECIMAL_COMMA.fullmatch(c) for c in clear), any("." in c for c in clear)
-        if delimiter == ";" and not point:
-            comma = comma or any("," in cell for cell in cells)
-        return cls(comma, point or not comma)
-
-    def with_point(self, cell: str) -> str:
-        if not self.comma and "," not in cell:
-            return cell
-        if _THOUSANDS.fullmatch(cell) and (self.comma == self.point or ("," in cell) != self.comma):
-            raise InputError(
-                f"{cell!r} may be a decimal or hold a thousands separator; "
-                "write all numbers with one decimal mark and no separators"
-            )
-        return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
+def is_segment_row(cells: list[str]) -> bool:
+    """As in a table without a header: a video, a start, an end, and perhaps a label."""
+    return len(cells) in (3, 4) and all(re.fullmatch(r"-?[\d:.,]+", cell) for cell in cells[1:3])
 
 
 def number(value: object, name: str) -> float:
@@ -106,14 +83,16 @@ def parse_json(content: str) -> Any:
 
 
 def leave_out_points(annotations: Annotations) -> Annotations:
-    """Tools also mark instants, which have no edges to learn or to move."""
+    """Tools also mark instants, which have no edges to learn or to move. A video with no more is unlabelled."""
     kept, points = dict(annotations), []
     for name, video in annotations.items():
         if video.segments:
-            kept[name] = replace(video, segments=[s for s in video.segments if s.start != s.end])
+            kept[name] = replace(video, segments=[s for s in video.segments if s.start != s.end] or None)
             points += [s.label or "no label" for s in video.segments if s.start == s.end]
     if points:
         log.warning(
             "Left out %d marks that are instants, not intervals: %s.", len(points), quoted(dict.fromkeys(points))
         )
+    if emptied := [name for name, video in annotations.items() if video.segments and not kept[name].segments]:
+        log.warning("Taken as unlabelled, as they have only instants: %s.", quoted(emptied))
     return kept

@@ -7,7 +7,7 @@ from collections import defaultdict
 from plr.core.annotations import Annotations, Segment, Video
 from plr.core.errors import InputError, errors_about
 from plr.core.names import VIDEO_ENDINGS, name_in_url
-from plr.core.tables import records_under
+from plr.core.tables import find_export
 from plr.core.values import leave_out_points, number, seconds, text
 
 log = logging.getLogger(__name__)
@@ -26,11 +26,11 @@ def is_header(names: set[str]) -> bool:
 
 def _events(content: str) -> list[tuple[int, _Event]]:
     """Each with its line. What an older file says above its header goes into every event."""
-    if not (records := records_under(content, is_header)):
+    if not (table := find_export(content, is_header)):
         raise InputError("no header row names Behavior and Time or Start (s); export the events from BORIS again")
-    shared = {cells[0].casefold(): cells[1] for cells in records.above if len(cells) > 1}
-    shared["source"] = ";".join(";".join(cells) for cells in records.above if cells[0].startswith("Player #1"))
-    return [(line, shared | event) for line, event in records.below]
+    shared = {cells[0].casefold(): cells[1] for cells in table.above if len(cells) > 1}
+    shared["source"] = ";".join(";".join(cells) for cells in table.above if cells[0].startswith("Player #1"))
+    return [(line, shared | event) for line, event in table.records()]
 
 
 def _time(event: _Event, column: str) -> float:

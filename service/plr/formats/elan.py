@@ -68,14 +68,14 @@ def _milliseconds(segment: Segment, shift: int = 0) -> tuple[int, int]:
     return start, max(round(1000 * segment.end) - shift, start + 1)
 
 
-def dumps(name: str, video: Video, choices: FormatOptions) -> bytes:
+def dumps(name: str, video: Video, options: FormatOptions) -> bytes:
     from pympi.Elan import Eaf
 
     if isinstance(video.origin, Document):
         return _written_back(video, video.origin)
     eaf = Eaf(author="plr")
     eaf.remove_tier("default")
-    link = choices.media.replace("{}", "./" * (choices.media == "{}") + quote(name, "", errors="replace"))
+    link = options.media.replace("{}", "./" * (options.media == "{}") + quote(name, "", errors="replace"))
     eaf.add_linked_file(link, link if link.startswith("./") else None, "video/*")
     # Annotations on one tier may not overlap.
     eaf.add_tier(_TIER)

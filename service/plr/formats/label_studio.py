@@ -11,7 +11,7 @@ from urllib.parse import quote
 from plr.core.annotations import Annotations, Segment, Video
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import name_in_url
-from plr.core.tables import records_under
+from plr.core.tables import find_export
 from plr.core.values import leave_out_points, number, parse_json
 from plr.formats.options import FormatOptions
 from plr.formats.regions import Kind, Value, edges_of, kind_of, labels_of, seconds_of
@@ -131,7 +131,7 @@ def is_header(names: set[str]) -> bool:
 
 def _from_csv(content: str) -> list[_Record]:
     records: list[_Record] = []
-    for line, cells in table.below if (table := records_under(content, is_header)) else ():
+    for line, cells in table.records() if (table := find_export(content, is_header)) else ():
         with errors_about(f"line {line}"):
             if not cells.get("id", "0").isdecimal():
                 raise InputError(f"its id is {quoted([cells['id']])}, so it is no task; delete the row")

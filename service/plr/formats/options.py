@@ -1,11 +1,18 @@
 """What a reader or a writer has to be told, because its file does not say."""
 
-from dataclasses import dataclass
+import dataclasses
 
 from plr.core.errors import InputError
 
+_USERS = {
+    "fps": "labels that count frames",
+    "field": "labels in a table, a signal, ELAN, VIA or Label Studio",
+    "fps_field": "reading Label Studio's exports",
+    "media": "writing ELAN's or Label Studio's files",
+}
 
-@dataclass
+
+@dataclasses.dataclass
 class FormatOptions:
     fps: float | None = None
     # The column, tier, attribute or control that holds the classes.
@@ -21,6 +28,17 @@ class FormatOptions:
     advice: str = "give --fps"
     # Set once a file has needed `fps`.
     counts_frames: bool = False
+    _used: set[str] = dataclasses.field(default_factory=set)
+
+    def mark_used(self, *names: str) -> None:
+        self._used.update(names)
+
+    def refuse_unused(self) -> None:
+        """Comes after a command has read its inputs and checked its output's format."""
+        for name, users in _USERS.items():
+            used = name in self._used or (name == "fps" and self.counts_frames)
+            if not used and getattr(self, name) != getattr(FormatOptions, name):
+                raise InputError(f"--{name.replace('_', '-')} would have no effect, as it is for {users}; leave it out")
 
     def frame_rate(self, whose: str) -> float:
         if self.fps is None:

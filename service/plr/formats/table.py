@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from plr.core.annotations import Annotations, Segment, TrainedOn, Video
 from plr.core.errors import InputError, errors_about, quoted
-from plr.core.tables import FORMULA, Row, rows_of
-from plr.core.values import TRAINED_ON_FIELD, Decimals, number, seconds, text, trained_on
+from plr.core.tables import FORMULA, DecimalMarks, Table, column_key, find_columns, find_table
+from plr.core.values import TRAINED_ON_FIELD, is_segment_row, number, seconds, text, trained_on
 
 # Header names, without case, spaces or punctuation. Where a file has several, the earliest here wins.
 _NAMES = {
@@ -39,7 +39,7 @@ _TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def _columns(header: list[str]) -> dict[str, int]:
-    plain = [re.sub(r"[\W_]", "", cell).casefold() for cell in header]
+    plain = [column_key(cell) for cell in header]
     columns = {}
     for field, names in _NAMES.items():
         suffixes = _SECONDS_SUFFIXES if field in ("start", "end") else ("",)
@@ -51,21 +51,15 @@ def _columns(header: list[str]) -> dict[str, int]:
     return columns
 
 
-def _is_plain_row(cells: list[str]) -> bool:
-    return len(cells) in (3, 4) and all(re.fullmatch(r"-?[\d:.,]+", cell) for cell in cells[1:3])
+def _is_header(cells: list[str]) -> bool:
+    return {"video", "start", "end"} <= _columns(cells).keys()
 
 
-def _find_table(content: str) -> tuple[list[str], list[Row], str]:
-    """The header, the rows under it and the delimiter. Lines above the header are a title."""
-    for delimiter in ",;\t":
-        rows = rows_of(content, delimiter)
-        for index, (line, cells) in zip(range(20), rows, strict=False):
-            if _is_plain_row(cells):
-                if index:  # under a header that we do not know, whose times may not be seconds
-                    break
-                return _PLAIN_COLUMNS, [(line, cells), *rows], delimiter
-            if {"video", "start", "end"} <= _columns(cells).keys():
-                return cells, list(rows), delimiter
+def _find_table(content: str) -> Table:
+    table = find_table(content, lambda cells: is_segment_row(cells) or _is_header(cells))
+    # Rows under a header that we do not know may not be in seconds.
+    if table and not (table.above and is_segment_row(table.header)):
+        return table
     if re.match(r'"?[^\t\n]*\t([^\t\n]*\t)?("?[\d:.]+"?\t){3}', content):
         raise InputError("this looks like ELAN's tab export, which does not name its video; give the .eaf file")
     raise InputError("no header row names the video, start and end columns; begin with video,start,end,label")
@@ -80,16 +74,15 @@ class _Layout:
 
 
 def loads(content: str, label_column: str | None = None) -> Annotations:
-    header, rows, delimiter = _find_table(content)
+    table = _find_table(content)
+    headless = is_segment_row(table.header)
+    header, rows, delimiter = _PLAIN_COLUMNS if headless else table.header, list(table.rows(headless)), table.delimiter
     columns = _columns(header)
     if label_column is not None:
-        if label_column not in header:
-            raise InputError(f"there is no column {label_column!r}; give --field one of {quoted(header, 20)}")
-        columns["label"] = header.index(label_column)
+        columns["label"] = find_columns(header, [label_column])[0]
     unique = [name if name and header.count(name) == 1 else f"{name} {i + 1}".strip() for i, name in enumerate(header)]
     others = {name: i for i, name in enumerate(unique) if i not in columns.values()}
-    numeric = [columns[field] for field in ("start", "end", "score") if field in columns]
-    decimals = Decimals.seen_in([cells[i] for _, cells in rows for i in numeric if i < len(cells)], delimiter)
+    decimals = table.decimal_marks([columns[field] for field in ("start", "end", "score") if field in columns])
 
     segments: dict[str, list[Segment]] = {}
     subsets: dict[str, str | None] = {}
@@ -128,7 +121,7 @@ def loads(content: str, label_column: str | None = None) -> Annotations:
     }
 
 
-def _segment(row: dict[str, str], decimals: Decimals, extra: dict[str, str]) -> Segment:
+def _segment(row: dict[str, str], decimals: DecimalMarks, extra: dict[str, str]) -> Segment:
     start, end = (seconds(decimals.with_point(row[field]), field) for field in ("start", "end"))
     score = number(decimals.with_point(row["score"]), "score") if row.get("score") else None
     return Segment(start, end, text(row.get("label"), "label"), score, extra)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from plr.core.annotations import Annotations, Segment, Video
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import name_in_url
-from plr.core.tables import records_under
+from plr.core.tables import find_export
 from plr.core.values import leave_out_points, parse_json, seconds, text
 
 
@@ -38,8 +38,8 @@ def is_header(names: set[str]) -> bool:
 
 def _table_marks(content: str) -> Iterator[_Mark]:
     note = re.search(r"^# ATTRIBUTE = ({.*})", content, re.MULTILINE)
-    attributes, table = parse_json(note[1]) if note else {}, records_under(content, is_header)
-    for _, row in table.below if table else ():
+    attributes, table = parse_json(note[1]) if note else {}, find_export(content, is_header)
+    for _, row in table.records() if table else ():
         if "temporal_coordinates" in row:
             times = parse_json(row["temporal_coordinates"])
         else:
@@ -67,5 +67,4 @@ def loads(content: str, attribute: str | None = None) -> Annotations:
                 label = text(mark.values.get(attribute or ""), "label")
             segments[name_in_url(mark.file)].append(Segment(start, end, label, None, extra))
     # VIA cannot tell a video that has nothing in it from one that nobody has opened.
-    read = leave_out_points({name: Video(own) for name, own in segments.items()})
-    return {name: video if video.segments else Video(None) for name, video in read.items()}
+    return leave_out_points({name: Video(own or None) for name, own in segments.items()})

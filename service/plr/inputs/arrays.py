@@ -1,33 +1,39 @@
 """Feature arrays in other files than .npy: .npz, HDF5 and CSV."""
 
+import array
+import math
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from plr.core.arrays import check_layout
 from plr.core.errors import InputError, quoted
-from plr.core.tables import rows_of
+from plr.core.tables import NO_VALUE, Table, as_text, find_table
 from plr.core.values import is_number
-from plr.formats.files import read_text
+from plr.inputs.npy import read_header
 
 ARCHIVES, TABLES = (".npz", ".h5", ".hdf5"), (".csv", ".tsv")
 _USUAL_KEYS = ("features", "feats", "feature", "feat", "data")
 _NOT_FEATURES = re.compile(
     r"(t|times?|timestamp|seconds?|frame\w*|index|id|video|label|unnamed:)([ _(].*)?", re.IGNORECASE
 )
+# An archived array may expand to this many bytes, or to this many times the size of its file.
+_EXPANDED_BYTES, _EXPANSION = 128 * 10**6, 100
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Mapping[str, Any]]:
+def _open_archive(path: Path) -> Iterator[Any]:
     try:
         if path.suffix.lower() == ".npz":
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            with zipfile.ZipFile(path) as archive:
                 yield archive
         else:
             import h5py
@@ -36,53 +42,133 @@ def _opened(path: Path) -> Iterator[Mapping[str, Any]]:
                 yield archive
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        EOFError,
+        MemoryError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise InputError(f"it cannot be read as {path.suffix} ({error}); save plain arrays in it again") from None
+
+
+def _names(archive: Any) -> list[str]:
+    if isinstance(archive, zipfile.ZipFile):
+        return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    return list(archive)
 
 
 def names_in(path: Path) -> list[str]:
     """The videos of an archive that holds them all."""
-    with _opened(path) as archive:
-        return sorted(archive)
+    with _open_archive(path) as archive:
+        return sorted(_names(archive))
 
 
-def _only_array(node: Any) -> NDArray[Any]:
-    if not isinstance(node, Mapping):
+def read_archived(path: Path, name: str | None = None, width: int | None = None) -> NDArray[Any]:
+    """The array called `name`, or the only one. Nothing is expanded before its header has been checked."""
+    with _open_archive(path) as archive:
+        if isinstance(archive, zipfile.ZipFile):
+            name = name or _choose({key: len(_npz_header(archive, key)[0]) == 2 for key in _names(archive)})
+            _check_size(path, *_npz_header(archive, name), width)
+            with archive.open(f"{name}.npy") as member:
+                return np.lib.format.read_array(member)
+        node = archive if name is None else _h5_member(archive, name)
+        while not hasattr(node, "shape"):
+            members = {key: _h5_member(node, key) for key in node}
+            # A group has no shape, and may hold the array.
+            node = members[_choose({key: len(getattr(one, "shape", "..") or ()) == 2 for key, one in members.items()})]
+            if node.name.count("/") > 20:
+                raise ValueError("its groups hold each other")
+        _check_size(path, node.shape or (), node.dtype, width, math.prod(node.chunks or ()))
         return np.asarray(node)
-    items = dict(node.items())
-    tables = [key for key, item in items.items() if isinstance(item, Mapping) or len(getattr(item, "shape", ())) == 2]
+
+
+def _choose(is_table: dict[str, bool]) -> str:
+    tables = [key for key in is_table if is_table[key]]
     if len(chosen := [key for key in tables if key in _USUAL_KEYS] or tables) != 1:
-        raise InputError(f'it holds {quoted(node) or "nothing"}; keep one 2-dimensional array, or name it "features"')
-    return _only_array(items[chosen[0]])
+        held = quoted(is_table) or "nothing"
+        raise InputError(f'it holds {held}; keep one 2-dimensional array, or name it "features"')
+    return chosen[0]
 
 
-def read_archived(path: Path, name: str | None = None) -> NDArray[Any]:
-    with _opened(path) as archive:
-        return _only_array(archive if name is None else archive[name])
+def _npz_header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    # Python expands the other methods without a limit, however little is read.
+    if archive.getinfo(f"{name}.npy").compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("it is not compressed as NumPy does it")
+    with archive.open(f"{name}.npy") as member:
+        return read_header(member)[:2]
 
 
-def read_table(path: Path) -> NDArray[Any]:
-    """A row of the file for each row of features. A header, and the index column that pandas adds, are dropped."""
-    content = read_text(path)
-    last = content.rstrip().rpartition("\n")[2]
-    delimiter = next((mark for mark in "\t;" if mark in last), ",")
-    rows = list(rows_of(content, delimiter))
-    if not any(cells[-1] for _, cells in rows):
-        rows = [(line, cells[:-1]) for line, cells in rows]
-    if not rows:
-        raise InputError("it is empty; write a row of numbers for each row of features")
-    header, first = rows[0][1], 0
-    counts_columns = [cell for cell in header if cell] == [str(n) for n in range(len(header) - (not header[0]))]
-    if (counts_columns and len(header) > 1) or not any(map(is_number, header)):
-        rows, first = rows[1:], int(not header[0])
+def _h5_member(group: Any, key: str) -> Any:
+    if not hasattr(group.get(key, getlink=True), "filename"):
+        node = group[key]
+        if node.file == group.file and not (getattr(node, "external", None) or getattr(node, "is_virtual", False)):
+            return node
+    raise InputError(f"{quoted([key])} is kept in another file; save the array itself in this one")
+
+
+def _check_size(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], width: int | None, chunk: int = 0) -> None:
+    """HDF5 expands a whole `chunk` of values, which may be larger than the array."""
+    check_layout(shape, dtype, width)
+    limit = max(_EXPANDED_BYTES, _EXPANSION * path.stat().st_size)
+    if (size := max(math.prod(shape), chunk) * dtype.itemsize) > limit:
+        raise InputError(
+            f"its array of shape {list(shape)} would expand to {size // 10**6:,} MB, and the limit for a file of "
+            f"this size is {limit // 10**6:,} MB; save it as .npy"
+        )
+
+
+def read_feature_table(file: IO[bytes]) -> tuple[NDArray[Any], tuple[str, ...]]:
+    """-> a row of values for each line, and the columns' names if it gives any. pandas' index is dropped."""
+    with as_text(file) as text:
+        # This finds the first line of values, or pandas' 0,1,2.
+        table = find_table(text, lambda cells: any(is_number(cell) or cell in NO_VALUE[1:] for cell in cells))
+        if table is None:
+            raise InputError("it has no numbers; write a row of them for each row of features")
+        # Some programs close each line with a delimiter.
+        count = max(index for index, cell in enumerate(table.header, 1) if cell)
+        named = [cells for cells in table.above if len(cells) >= count and all(cells[1:count])]
+        if len(named) > 1 and count > 1:
+            raise InputError("it has several header rows; keep one, with a name for each column")
+        numbered = not named and _numbers_the_columns(table, count)
+        header = table.above[-1] if table.above and not numbered else table.header
+        count, first = max(index for index, cell in enumerate(header, 1) if cell), int(not header[0])
+        if header is table.header and not numbered:
+            first = 0
         if others := [cell for cell in header if _NOT_FEATURES.fullmatch(cell)]:
             raise InputError(f"the column {quoted(others)} is not a feature; remove it, and give the rate with --rate")
-    values = np.empty((len(rows), len(header) - first))
-    for index, (line, cells) in enumerate(rows):
-        try:
-            if len(cells) != len(header):
-                raise ValueError(f"it has {len(cells)} cells, not {len(header)}")
-            values[index] = [float(cell.replace(",", ".")) for cell in cells[first:]]
-        except ValueError as error:
-            raise InputError(f"line {line}: {error}; give the same count of plain numbers on every line") from None
-    return values
+        values, marks = array.array("f"), table.decimal_marks()
+        for line, cells in table.rows(with_header=not numbered):
+            try:
+                if len(cells) < count or any(cells[count:]):
+                    raise ValueError(f"it has {len(cells)} cells, not {count}")
+                values.extend([float(marks.with_point(cell)) for cell in cells[first:count]])
+            except ValueError as error:
+                fix = "" if isinstance(error, InputError) else "; give the same count of plain numbers on every line"
+                raise InputError(f"line {line}: {error!s:.200}{fix}") from None
+    names = () if header is table.header else tuple(header[first:count])
+    return np.frombuffer(values, np.float32).reshape(-1, count - first), names
+
+
+def _numbers_the_columns(table: Table, count: int) -> bool:
+    """Whether the first line is the header 0,1,2 that pandas writes, and not a row that has those values."""
+    cells = table.header[:count]
+    if count < 2 or cells not in ([*map(str, range(count))], ["", *map(str, range(count - 1))]):
+        return False
+    # No wide row of measurements counts upward by chance.
+    if not cells[0] or count > 8:
+        return True
+    columns = list(zip(*(row[:count] for _, row in islice(table.rows(), 1000)), strict=False))
+    whole = all(any(cell.lstrip("-").isdecimal() for cell in column) for column in columns)
+    if whole and count == 2:
+        return False
+    # A program that writes 1.0 would not have written the first line's 1.
+    if not whole and (count > 2 or any(re.search(r"[.,]0+$", cell) for column in columns for cell in column)):
+        return True
+    raise InputError(
+        f"line {table.header_line} may be values or the numbers of the columns; begin with a header of names, "
+        "such as f0,f1, in its place or above it"
+    )

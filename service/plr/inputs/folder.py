@@ -14,7 +14,7 @@ from plr.core.errors import InputError, NotFoundError, errors_about, quoted
 from plr.core.faults import try_each
 from plr.core.grid import TimeGrid
 from plr.core.names import VideoIds
-from plr.inputs.arrays import ARCHIVES, TABLES, names_in, read_archived, read_table
+from plr.inputs.arrays import ARCHIVES, TABLES, names_in, read_archived, read_feature_table
 from plr.inputs.npy import open_npy
 from plr.schemas.base import M, parse
 from plr.schemas.models import SignalFeatureSpec, VideoFeatureSpec
@@ -120,9 +120,9 @@ class FeatureFolder:
             if ending == ".npy":
                 array = open_npy(source)
             else:
-                with errors_about(f"{source}: {stem}" if source == self._folder else source):
+                with errors_about(f"{source}: {stem}" if source == self._folder else source), source.open("rb") as file:
                     inner = stem if source == self._folder else None
-                    array = read_table(source) if ending in TABLES else read_archived(source, inner)
+                    array = read_feature_table(file)[0] if ending in TABLES else read_archived(source, inner)
                     check_layout(array.shape, array.dtype)
             np.save(copy, np.ascontiguousarray(array.T) if self._transposed else array)
         return copy

@@ -6,7 +6,7 @@ import math
 import struct
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any, Literal, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -20,42 +20,34 @@ from plr.core.grid import TimeGrid
 _HEADER_BYTES = 16_384
 
 
-class _Layout(NamedTuple):
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    order: Literal["C", "F"]
-    offset: int
-
-
-def _layout(head: bytes, size: int, width: int | None) -> _Layout:
-    """Read a header and hold it against the real size, before anything is allocated on its word."""
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], bool, int]:
+    """-> the shape, the type, whether it is in Fortran's order, and the bytes before the values"""
+    stream = io.BytesIO(head := file.read(_HEADER_BYTES))
     if head.startswith(b"PK"):
         raise InputError("this is an .npz or other zip archive; give one array, saved with numpy.save")
-    stream = io.BytesIO(head)
     try:
         read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
         shape, fortran, dtype = read(stream)
     except (ValueError, TypeError, SyntaxError, IndexError, RecursionError, TokenError):
         raise InputError("this is not an .npy array, or its header is damaged; save it with numpy.save") from None
-    promised, present = math.prod(shape) * dtype.itemsize, size - stream.tell()
+    return tuple(map(int, shape)), dtype, fortran, stream.tell()
+
+
+def map_npy(file: IO[bytes], width: int | None = None) -> NDArray[Any]:
+    """Map a file into memory, once its header agrees with its size. Only the rows that are used get read."""
+    file.seek(0)
+    shape, dtype, fortran, offset = read_header(file)
+    promised, present = math.prod(shape) * dtype.itemsize, file.seek(0, io.SEEK_END) - offset
     if promised != present and not dtype.hasobject:
         raise InputError(
             f"the .npy header promises {promised:,} bytes of data, for shape {list(shape)}, but there are "
             f"{present:,}; the file is cut short or damaged, so save it again"
         )
     check_layout(shape, dtype, width)
-    return _Layout(dtype, tuple(map(int, shape)), "F" if fortran else "C", stream.tell())
-
-
-def map_npy(file: IO[bytes], width: int | None = None) -> NDArray[Any]:
-    """Map a file into memory; only the rows that are used get read."""
-    size = file.seek(0, io.SEEK_END)
-    file.seek(0)
-    dtype, shape, order, offset = _layout(file.read(_HEADER_BYTES), size, width)
     if isinstance(file, io.BytesIO):
         # getvalue shares the buffer, and unlike getbuffer lets the file be closed.
-        return np.ndarray(shape, dtype, file.getvalue(), offset, order=order)
-    return np.memmap(file, dtype, "r", offset, shape, order)
+        return np.ndarray(shape, dtype, file.getvalue(), offset, order="F" if fortran else "C")
+    return np.memmap(file, dtype, "r", offset, shape, "F" if fortran else "C")
 
 
 def open_npy(path: Path, width: int | None = None) -> NDArray[Any]:

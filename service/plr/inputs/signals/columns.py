@@ -7,11 +7,10 @@ from itertools import islice, pairwise
 
 from plr.core.errors import InputError, quoted
 from plr.core.names import clean
-from plr.core.tables import rows_of
-from plr.core.values import Decimals, is_number
+from plr.core.tables import column_key, find_columns, find_table
+from plr.core.values import is_number, is_segment_row
 
-HEAD_BYTES = 200_000
-_MOST_ABOVE, _SAMPLE_ROWS = 50, 500
+_SAMPLE_ROWS = 500
 # A column with a word of the first set is a time. One of the second is only if nothing else but a unit is in its name.
 _TIME, _SHORT_TIME = {"time", "times", "timestamp", "timestamps", "datetime", "epoch", "elapsed"}, {"t", "ts"}
 _INTERVAL = {"start", "end", "stop", "begin", "onset", "offset", "duration", "dur"}
@@ -20,6 +19,8 @@ _LABEL |= {"behaviour", "gt", "target", "act"}
 _IDS = {"id", "index", "idx", "unnamed", "user", "userid", "subject", "participant", "session", "trial", "date"}
 _IDS |= {"frame", "row", "sample", "number", "no", "state", "code"}
 _SOURCE = {"sensor", "type", "device"}
+# These are measurements even where they are whole numbers that seldom change.
+_MEASURED = {"temp", "temperature", "heart", "hr", "bpm", "pressure", "humidity", "battery", "lux", "altitude", "steps"}
 _UNITS = {
     1.0: {"s", "sec", "secs", "seconds"},
     1e-3: {"ms", "msec", "millis", "milliseconds"},
@@ -35,10 +36,6 @@ def _words(name: str) -> set[str]:
     return set(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", clean(name).casefold())
-
-
 def _is_time(name: str) -> bool:
     words = _words(name)
     return bool(words & _TIME or (words & {*_SHORT_TIME, "seconds", "millis"} and words <= _SHORT_TIME | _UNIT_WORDS))
@@ -49,6 +46,17 @@ def _time_column(header: list[str]) -> int | None:
         return None
     times = [index for index, cell in enumerate(header) if len(cell) < 60 and _is_time(cell)]
     return min(times, key=lambda index: not _words(header[index]) & _TIME, default=None)
+
+
+def lists_intervals(head: str) -> bool:
+    """Whether a table is one of labels: its header has a start and an end, or it begins with a line such as a,1,2."""
+
+    def is_header(cells: list[str]) -> bool:
+        keys = " ".join(map(column_key, cells))
+        return bool(re.search(r"\bt?(start|begin|onset)", keys) and re.search(r"\bt?(end|stop|offset)", keys))
+
+    table = find_table(head, lambda cells: is_header(cells) or is_segment_row(cells))
+    return bool(table and (is_header(table.header) or not (table.above or all(map(is_number, table.header)))))
 
 
 @dataclass(frozen=True)
@@ -63,23 +71,18 @@ class Layout:
     @classmethod
     def find(cls, head: str) -> "Layout | None":
         """None unless a header has a time column and another, and is not that of a table of intervals."""
-        tables = {mark: list(islice(rows_of(head, mark), _MOST_ABOVE + _SAMPLE_ROWS)) for mark in ",;\t"}
-        headers = [
-            (sum(map(bool, cells)), mark, place, time)
-            for mark, rows in tables.items()
-            for place, (_, cells) in enumerate(rows[:_MOST_ABOVE])
-            if (time := _time_column(cells)) is not None
-        ]
-        if not headers:
-            return None
         # A title may mention time too, but has fewer cells.
-        _, delimiter, place, time = max(headers, key=lambda found: found[0])
-        (line, header), *rest = tables[delimiter][place:]
-        marks, below = [words & _INTERVAL for words in map(_words, header)], [cells for _, cells in rest]
+        table = find_table(head, lambda cells: 0 if _time_column(cells) is None else sum(map(bool, cells)))
+        if table is None or (time := _time_column(table.header)) is None:
+            return None
+        marks = [words & _INTERVAL for words in map(_words, table.header)]
         if sum(map(bool, marks)) > 1 or marks[time] or {"duration"} in marks:
             return None
-        decimals = Decimals.seen_in([cell for cells in below for cell in cells if is_number(cell)], delimiter)
-        return cls(delimiter, "," if decimals.comma else ".", line, header, below, time)
+        sample = [cells for _, cells in islice(table.rows(), _SAMPLE_ROWS)]
+        # A clock may have a point where the values have commas.
+        plain = [index for index in range(len(marks)) if not any(":" in "".join(row[index:][:1]) for row in sample[:1])]
+        decimal = "," if table.decimal_marks(plain).comma else "."
+        return cls(table.delimiter, decimal, table.header_line, table.header, sample, time)
 
     @property
     def unit(self) -> float | None:
@@ -96,19 +99,21 @@ class Layout:
             raise InputError(f"the labels could be in {quoted(self.header[index] for index in found)}; give --field")
         return found[0] if found else None
 
-    def channels(self, field: str | None) -> list[str]:
-        """The columns of numbers, less times, labels and ids."""
+    def number_columns(self, field: str | None) -> list[str]:
+        """Less those whose names say that they are times, labels or ids."""
         return [
             clean(name)
             for index, name in enumerate(self.header)
-            if name and self._numeric(index) and not self._describes(index, field)
+            if name and self._numeric(index) and not self._is_no_channel(index, field)
         ]
 
-    def _describes(self, index: int, field: str | None) -> bool:
+    def _is_no_channel(self, index: int, field: str | None) -> bool:
         name, words = self.header[index], _words(self.header[index])
         is_id = bool(words) and (words <= _IDS | _SOURCE or "id" in words)
         is_time = index == self.time or (_is_time(name) and words != {"t"})
-        return is_id or is_time or bool(words & _LABEL) or "true" in words or _key(name) == _key(field or "")
+        return (
+            is_id or is_time or bool(words & _LABEL) or "true" in words or column_key(name) == column_key(field or "")
+        )
 
     def check_one_source(self) -> None:
         """Rows of several sensors under the same columns would be averaged together."""
@@ -123,13 +128,12 @@ class Layout:
                     )
 
     def columns(self, names: Sequence[str]) -> list[int]:
-        """Letter case, spaces and punctuation do not count."""
-        keys = [_key(name) for name in self.header]
-        if twice := [name for name in names if keys.count(_key(name)) > 1]:
-            raise InputError(f"there are two columns {quoted(twice)}; rename or remove one")
-        if lacking := [name for name in names if _key(name) not in keys]:
-            raise InputError(f"it has no column {quoted(lacking)}, only {quoted(self.header, 12)}; add or rename it")
-        return [keys.index(_key(name)) for name in names]
+        return find_columns(self.header, names)
+
+    def may_hold_codes(self, index: int) -> bool:
+        """Whether a column could be the numbers of classes, going by its name and its first rows."""
+        cells = (row[index] for row in self.sample if index < len(row))
+        return not _words(self.header[index]) & _MEASURED and not any(re.search(r"[.,]0*[1-9]", c) for c in cells)
 
     def _numeric(self, index: int) -> bool:
         cells = [row[index] for row in self.sample if index < len(row) and row[index]]

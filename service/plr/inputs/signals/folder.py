@@ -7,12 +7,11 @@ from pathlib import Path
 from plr.core.annotations import Annotations, spans_of
 from plr.core.errors import InputError, PlrError, errors_about, quoted
 from plr.core.files import write_file
-from plr.formats.files import signal_tables
 from plr.inputs.folder import ARRAYS, SENSING, FeatureFolder, by_id, files_in, read_description
 from plr.inputs.npy import open_npy, to_npy
 from plr.inputs.signals.features import DEFAULT_RATE, Trace, features_of, rate_for, width_of
 from plr.inputs.signals.samples import Signal
-from plr.inputs.signals.table import SignalTable
+from plr.inputs.signals.table import SignalTable, signal_tables
 from plr.schemas.base import as_json, parse
 from plr.schemas.models import SignalFeatureSpec
 
@@ -109,7 +108,9 @@ class SignalFolder(FeatureFolder):
             table, recipe = SignalTable.of(file, source), self._recipe
             if self.signal_spec:
                 return table.signal_for(self.signal_spec, recipe.field)
-            signal = table.signal(recipe.names or table.layout.channels(recipe.field), recipe.sample_rate)
+            signal = table.signal(
+                recipe.names or table.channels(recipe.field, self._files.values()), recipe.sample_rate
+            )
         used = table.layout.columns(signal.names)
         unused = (name for index, name in enumerate(table.layout.header) if name and index not in used)
         log.info("Not taken as channels: %s. --channels overrides that.", quoted(unused, 20))

@@ -3,10 +3,13 @@
 It is read in parts, into temporary files, so its length does not matter unless its times have to be mended.
 """
 
-import codecs
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING, Any
 
@@ -17,27 +20,44 @@ from plr.core.annotations import Segment, Video
 from plr.core.arrays import FloatArray
 from plr.core.errors import InputError, quoted
 from plr.core.names import clean, is_background
-from plr.core.tables import NOT_UTF8
+from plr.core.tables import HEAD_CHARACTERS, NO_VALUE, NOT_UTF8, as_text, read_text
 from plr.core.values import seconds
 from plr.inputs.signals.clock import on_clock
-from plr.inputs.signals.columns import HEAD_BYTES, Layout
+from plr.inputs.signals.columns import Layout, lists_intervals
 from plr.inputs.signals.samples import Signal
 from plr.schemas.models import SignalFeatureSpec
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
+log = logging.getLogger(__name__)
+
+SIGNAL_ENDINGS = (".csv", ".tsv", ".txt")
 _CELLS_AT_ONCE = 2**20
-_NO_VALUE = ("", "NaN", "nan", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
+# The numbers of classes: at most this many, which last for at least this many rows on average.
+_MOST_CODES, _SHORTEST_RUN_ROWS = 100, 5
 
 
-def layout_of(file: IO[bytes]) -> Layout | None:
-    file.seek(0)
-    try:
-        head = codecs.getincrementaldecoder("utf-8-sig")().decode(content := file.read(HEAD_BYTES))
-    except UnicodeDecodeError:
-        raise InputError(NOT_UTF8) from None
-    return Layout.find(head if len(content) < HEAD_BYTES else head.rpartition("\n")[0])
+def signal_tables(path: Path) -> list[Path]:
+    """The sensors' tables in a folder, or the file itself if it is one.
+
+    A damaged table among them is listed too, to be refused with the reason. Labels and notes beside them are not.
+    """
+    files = [file for file in sorted(path.iterdir()) if file.name[0] != "."] if path.is_dir() else [path]
+    files = [file for file in files if file.suffix.lower() in SIGNAL_ENDINGS and file.is_file()]
+    kinds = {file: _kind_of_table(file, file.stat().st_mtime_ns, file.stat().st_size) for file in files}
+    return [file for file in files if kinds[file] != "other"] if "signal" in kinds.values() else []
+
+
+@lru_cache(2**16)
+def _kind_of_table(path: Path, *_version: int) -> str:
+    with suppress(InputError):
+        layout = Layout.find(head := read_text(path, HEAD_CHARACTERS))
+        if layout and (layout.number_columns(None) or not layout.sample):
+            return "signal"
+        if lists_intervals(head):
+            return "other"
+    return "other" if path.suffix.lower() == ".txt" else "damaged"
 
 
 @dataclass(frozen=True)
@@ -49,7 +69,9 @@ class SignalTable:
 
     @classmethod
     def of(cls, file: IO[bytes], name: object) -> "SignalTable":
-        if (layout := layout_of(file)) is None:
+        with as_text(file) as text:
+            layout = Layout.find(text.read(HEAD_CHARACTERS))
+        if layout is None:
             raise InputError("no header names a time column and a channel; begin with a line such as time_s,x,y,z")
         if not layout.sample:
             raise InputError("it has a header and no samples; check the recording")
@@ -57,7 +79,56 @@ class SignalTable:
         return cls(file, layout, str(name))
 
     def signal_for(self, signal_spec: SignalFeatureSpec, field: str | None = None) -> Signal:
-        return self.signal(signal_spec.names or self.layout.channels(field), signal_spec.sample_rate)
+        names = signal_spec.names or self.layout.number_columns(field)
+        # A model that was trained on arrays knows only how many channels it has.
+        return self.signal(
+            names if len(names) == signal_spec.channels else self.channels(field), signal_spec.sample_rate
+        )
+
+    def channels(self, field: str | None, others: Iterable[Path] = ()) -> list[str]:
+        """The columns of numbers, less times, ids and labels, even labels under a name that does not say so.
+
+        A column that never changes here may be this recording's one class, which the `others` of its folder show.
+        """
+        names = self.layout.number_columns(field)
+        runs = self._runs(names)
+        for path in others:
+            if not (constant := [name for name, (values, _) in runs.items() if len(values) == 1]):
+                break
+            # A file that cannot be read is refused in its own turn.
+            with suppress(InputError), path.open("rb") as file:
+                found = SignalTable.of(file, path)._runs(constant)
+                for name in constant:
+                    values, rows = runs.pop(name)
+                    if name in found:
+                        runs[name] = _without_repeats(values, found[name][0]), rows + found[name][1]
+        if codes := [name for name in names if name in runs and _are_class_codes(*runs[name])]:
+            advice = "name the labels' column with --field, or list every channel with --channels"
+            if codes == names:
+                raise InputError(f"{quoted(codes)} look like the numbers of classes, which leaves no channel; {advice}")
+            log.warning(
+                "%s: left out %s, which looks like the numbers of classes; %s.", self.name, quoted(codes), advice
+            )
+        return [name for name in names if name not in codes]
+
+    def _runs(self, names: list[str]) -> dict[str, tuple[FloatArray, int]]:
+        """For the columns that hold only a few whole numbers -> the value of each run of rows, and the filled rows"""
+        columns = dict(zip(names, self.layout.columns(names), strict=True))
+        runs: dict[str, tuple[FloatArray, int]] = {
+            name: (np.zeros(0), 0) for name in names if self.layout.may_hold_codes(columns[name])
+        }
+        for part, _ in self._parts(None) if runs else ():
+            for name in list(runs):
+                (values, rows), cells = runs.pop(name), self._numbers(part[columns[name]])
+                values = _without_repeats(values, filled := cells[np.isfinite(cells)])
+                # One class and empty cells are two values, unless the cells only lie between a slow channel's.
+                if len(values) == 1 and 0 < np.diff(np.isfinite(cells)).sum() * _SHORTEST_RUN_ROWS < len(filled):
+                    values = np.append(values, values - 1)
+                if not (values % 1).any() and len(np.unique(values)) <= _MOST_CODES:
+                    runs[name] = values, rows + len(filled)
+            if not runs:
+                break
+        return runs
 
     def signal(self, names: Sequence[str], expected_rate: float | None) -> Signal:
         """`expected_rate` settles the unit of times that could be in several."""
@@ -111,7 +182,7 @@ class SignalTable:
 
         layout, count = self.layout, len(self.layout.header)
         # Files that were joined repeat their header.
-        blanks: Any = {index: [*_NO_VALUE, name] for index, name in enumerate([*layout.header, ""])}
+        blanks: Any = {index: [*NO_VALUE, name] for index, name in enumerate([*layout.header, ""])}
         self.file.seek(0)
         try:
             for part in pd.read_csv(
@@ -178,6 +249,18 @@ class SignalTable:
             cells = numbers
         with np.errstate(over="ignore"):
             return cells.to_numpy(dtype)
+
+
+def _without_repeats(*parts: FloatArray) -> FloatArray:
+    values = np.concatenate(parts)
+    return values[np.diff(values, prepend=np.nan) != 0]
+
+
+def _are_class_codes(run_values: FloatArray, rows: int) -> bool:
+    steps = set(np.diff(run_values).tolist())
+    # A coarse measurement goes up and down through its neighbouring values, where classes jump.
+    measured = len(steps) == 2 and sum(steps) == 0 and len(np.unique(run_values)) > 4
+    return 1 < len(run_values) <= rows / _SHORTEST_RUN_ROWS and not measured
 
 
 def _clock_time(cell: object) -> float:
