@@ -1,7 +1,9 @@
 """The formats of annotation tools."""
 
 import json
+import re
 import tempfile
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -14,7 +16,7 @@ from clips import studio_task
 from plr.core.annotations import Segment, Video
 from plr.core.errors import InputError
 from plr.core.names import clean
-from plr.formats.files import WRITTEN, read_annotations, write_annotations
+from plr.formats.files import WRITTEN, files_to_write, label_files, output_format, read_annotations, write_annotations
 from plr.formats.options import FormatOptions
 
 
@@ -27,9 +29,9 @@ def plain(annotations):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(name, content, **choices):
+    def read(name, content, **options):
         (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
-        return plain(read_annotations(tmp_path / name, FormatOptions(**choices)))
+        return plain(read_annotations(tmp_path / name, FormatOptions(**options)))
 
     return read
 
@@ -274,3 +276,90 @@ def test_tasks_may_have_their_own_rates_and_a_mistyped_control_is_refused(read, 
     assert "--fps-field fps" in caplog.text
     with pytest.raises(InputError, match="give --field one of 'actions'"):
         read("e.json", tasks, fps=25, field="action")
+
+
+def test_a_video_with_only_instants_or_boxes_is_unlabelled(read, caplog):
+    events = "Observation id,Media file name,Behavior,Start (s),Stop (s)\no,a.mp4,eat,1,2\np,b.mp4,peck,3,3\n"
+    marks = VIA + 'i,"[""a.mp4""]",1,2,"{""Act"":""eat""}"\nj,"[""b.mp4""]",3,,"{""Thing"":""1""}"\n'
+
+    for content in (events, marks):
+        caplog.clear()
+        assert read("x.csv", content) == {"a.mp4": [(1, 2, "eat")], "b.mp4": None}
+        assert "only instants: 'b.mp4'" in caplog.text
+
+
+def elan_times(content):
+    root = ElementTree.fromstring(content)
+    times = {slot.get("TIME_SLOT_ID"): int(slot.get("TIME_VALUE")) for slot in root.iter("TIME_SLOT")}
+    return [tuple(times[one.get(f"TIME_SLOT_REF{n}")] for n in (1, 2)) for one in root.iter("ALIGNABLE_ANNOTATION")]
+
+
+def test_elan_with_only_instants_is_unlabelled_and_goes_back_as_it_came(tmp_path):
+    (tmp_path / "a.eaf").write_text(EAF)
+    (tmp_path / "b.eaf").write_text(re.sub(r'TIME_VALUE="\d+"', 'TIME_VALUE="7"', EAF).replace("my%20", "other"))
+    videos = read_annotations(tmp_path)
+
+    files = files_to_write(Path("out"), videos, FormatOptions(as_given=True), "elan")
+
+    assert videos["otherclip.mp4"].segments is None
+    assert elan_times(files[Path("out/b.eaf")]) == [(7, 7)] * 3
+    assert label_files(tmp_path) == [tmp_path / "a.eaf", tmp_path / "b.eaf"]
+
+
+@pytest.mark.parametrize("end", [2500, 3000, 4000], ids=["backwards", "an instant", "ordinary"])
+def test_elan_keeps_the_times_of_what_was_not_refined_when_its_neighbour_moves(tmp_path, end):
+    (tmp_path / "a.eaf").write_text(EAF.replace('"4000"', f'"{end}"'))
+    ((name, video),) = read_annotations(tmp_path / "a.eaf").items()
+    first, *others = video.segments
+    segments = [replace(first, end=3.0), *(replace(other, extra={"unrefined": "why"}) for other in others)]
+
+    (content,) = files_to_write(tmp_path, {name: replace(video, segments=segments)}, FormatOptions(), "elan").values()
+
+    assert elan_times(content)[:2] == [(1000, 2500), (3000, end)]
+
+
+UNREFINED = [Segment(*row, extra={"unrefined": "why"}) for row in [(3, 4, "odd"), (5, 6, None), (9, 8, "run", 0.5)]]
+
+
+@pytest.mark.parametrize("format", ["activitynet", "activitynet-database", "csv", "tsv", "elan", "label-studio-audio"])
+def test_a_row_that_was_not_refined_is_written_as_it_came(tmp_path, format):
+    segments = [Segment(1, 2, "run", 0.9), *UNREFINED]
+
+    write_annotations(tmp_path / "out", {"a": Video(segments, duration=5)}, to=format)
+
+    found = read_annotations(tmp_path / "out", format=format)
+    assert plain(found) == plain({"a": Video(segments)})
+    assert format.startswith(("elan", "label-studio")) or found["a"].segments == segments
+
+
+def test_frames_are_written_although_they_cannot_show_every_row(tmp_path, caplog):
+    write_annotations(tmp_path / "a.txt", {"a": Video([Segment(1, 2, "run", 0.9), *UNREFINED])}, FormatOptions(1))
+
+    assert (tmp_path / "a.txt").read_text().split() == ["background", "run", "background", "odd"]
+    assert "left out 2 segments" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("source", "to", "given", "unused"),
+    [
+        ("a.csv", "csv", {"fps": 25}, "--fps"),
+        ("a.csv", "label-studio-audio", {"fps": 25}, "--fps"),
+        ("a.csv", "csv", {"media": "/{}.mp4"}, "--media"),
+        ("a.csv", "csv", {"fps_field": "fps"}, "--fps-field"),
+        ("a.json", "csv", {"field": "label"}, "--field"),
+        ("tasks.json", "csv", {"fps": 25, "fps_field": "fps"}, "--fps"),
+        ("a.csv", "label-studio", {"fps": 25, "field": "Label", "media": "/{}.mp4"}, None),
+        ("a.json", "frames", {"fps": 25}, None),
+        ("tasks.json", "elan", {"fps_field": "fps", "field": "actions", "media": "/{}.mp4"}, None),
+    ],
+)
+def test_an_option_that_nothing_uses_is_refused(tmp_path, source, to, given, unused):
+    task = studio_task(1, "/a.mp4", [(1, 2, "run")], 25)
+    (tmp_path / "tasks.json").write_text(json.dumps([task | {"data": task["data"] | {"fps": 25}}]))
+    for name in ("a.csv", "a.json"):
+        write_annotations(tmp_path / name, {"a": Video([Segment(1, 2, "run")])})
+    read_annotations(tmp_path / source, options := FormatOptions(**given))
+    output_format(tmp_path / "out", options, to)
+
+    with pytest.raises(InputError, match=f"^{unused} would have no effect") if unused else nullcontext():
+        options.refuse_unused()

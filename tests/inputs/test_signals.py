@@ -13,7 +13,7 @@ from plr.formats.files import read_annotations
 from plr.inputs.signals import features as module
 from plr.inputs.signals.features import Trace, features_of
 from plr.inputs.signals.samples import Signal
-from plr.inputs.signals.table import SignalTable
+from plr.inputs.signals.table import SignalTable, signal_tables
 from plr.schemas.models import SignalFeatureSpec
 
 SEGMENTS = [(2, 6, "jump"), (6, 9, "run")]
@@ -195,3 +195,67 @@ def test_the_real_watch_files(real_data, cli, tmp_path):
     assert len(np.load(tmp_path / "s11_02_sw.npy")) == round(2.5 * labels.duration)
     assert "x_acc, y_acc, z_acc, x_gyro, y_gyro, z_gyro." in run.notes
     assert "warning" not in run.notes
+
+
+def with_column(name, cell_of, repeats=1):
+    rows = [row.rsplit(",", 2)[0] for row in ROWS] * repeats
+    return [f"time_s,ax,ay,az,{name}", *(f"{n / 20},{row},{cell_of(n)}" for n, row in enumerate(rows))]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell_of"),
+    [
+        ("state_y", lambda n: n // 100 % 3),
+        ("y", lambda n: float(n // 40 % 2)),
+        ("exercise", lambda n: 0 if n < 900 else 7),
+        ("step", lambda n: n // 100),
+        ("doing", lambda n: 1 if n // 300 % 2 == 0 else ""),
+    ],
+)
+def test_the_numbers_of_classes_are_no_channel_under_any_name(name, cell_of, caplog):
+    table = opened(with_column(name, cell_of, repeats=4))
+
+    assert table.channels(None) == ["ax", "ay", "az"]
+    assert all(word in caplog.text for word in (repr(name), "--field", "--channels"))
+    assert table.signal_for(SignalFeatureSpec(channels=3, rate=2.5, samples=8)).names == ("ax", "ay", "az")
+    # As a model that has it among its channels asks for it.
+    assert table.signal_for(SENSING.model_copy(update={"names": ("ax", "ay", name)})).names == ("ax", "ay", name)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell_of"),
+    [
+        ("gain", lambda n: 4),
+        ("counts", lambda n: n * 7 % 3),
+        ("tilt", lambda n: round(4 * np.sin(n / 60))),
+        ("heart_rate", lambda n: 60 + n // 50 * 7 % 11),
+        ("pulse", lambda n: "" if n % 20 else 60 + n % 7),
+        ("drift", lambda n: 0 if n < 900 else 0.5),
+    ],
+)
+def test_a_coarse_or_constant_measurement_is_a_channel(name, cell_of):
+    assert opened(with_column(name, cell_of, repeats=4)).channels(None) == ["ax", "ay", "az", name]
+
+
+@pytest.mark.parametrize(("second", "channels"), [(1, "ax, ay, az, exercise."), (2, "ax, ay, az.")])
+def test_a_class_that_fills_a_recording_shows_in_the_other_files(cli, tmp_path, second, channels):
+    motion.write(tmp_path / "in/a.csv", with_column("exercise", lambda n: 1))
+    motion.write(tmp_path / "in/b.csv", with_column("exercise", lambda n: second))
+
+    assert channels in cli("extract", tmp_path / "in", "--out", tmp_path / "out").notes
+
+
+def test_a_signal_of_switches_alone_needs_its_channels_listed():
+    table = opened(["time_s,door", *(f"{n / 20},{n // 30 % 2}" for n in range(200))])
+
+    with pytest.raises(InputError, match="--channels"):
+        table.channels(None)
+    assert table.signal(["door"], None).values.sum() == 90
+
+
+@pytest.mark.parametrize("labels", [["a,1,2,run"], ["My labels", "File;Onset (s);Offset (s)", "a;1;2"]])
+def test_labels_beside_signals_are_passed_over_and_a_signal_without_its_header_is_not(tmp_path, labels):
+    signal, damaged = motion.write(tmp_path / "a.csv", [HEADER, *ROWS]), motion.write(tmp_path / "b.csv", ["0,1,2,3"])
+    motion.write(tmp_path / "labels.csv", labels)
+
+    assert signal_tables(tmp_path) == [signal, damaged]

@@ -11,10 +11,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from plr.core.annotations import Segment, Video
+from plr.core.annotations import Annotations, Segment, Video
 from plr.core.errors import InputError, quoted
 from plr.core.names import name_in_url
-from plr.core.values import text
+from plr.core.values import leave_out_points, text
 from plr.formats.options import FormatOptions
 
 # A fresh file's tiers. An empty annotation on one of them has no class.
@@ -31,7 +31,7 @@ class Document:
     shift: int
 
 
-def read(path: Path, only_tier: str | None) -> tuple[str, Video]:
+def read(path: Path, only_tier: str | None) -> Annotations:
     from pympi.Elan import Eaf
 
     content = path.read_bytes()
@@ -58,20 +58,21 @@ def read(path: Path, only_tier: str | None) -> tuple[str, Video]:
     # A file without any annotation is one that nobody has worked on.
     labelled = _TIER in tiers or any(tier[0] for tier in eaf.tiers.values())
     segments.sort(key=lambda segment: segment.start)
-    return name_in_url(link) if link else path.stem, Video(
-        segments if labelled else None, origin=Document(path.stem, content, shift)
-    )
+    video = Video(segments if labelled else None, origin=Document(path.stem, content, shift))
+    return leave_out_points({name_in_url(link) if link else path.stem: video})
 
 
 def _milliseconds(segment: Segment, shift: int = 0) -> tuple[int, int]:
-    start = max(round(1000 * segment.start) - shift, 0)
-    return start, max(round(1000 * segment.end) - shift, start + 1)
+    start, end = (max(round(1000 * time) - shift, 0) for time in (segment.start, segment.end))
+    return start, end if "unrefined" in segment.extra else max(end, start + 1)
 
 
 def dumps(name: str, video: Video, options: FormatOptions) -> bytes:
     from pympi.Elan import Eaf
 
     if isinstance(video.origin, Document):
+        if options.media != "{}":
+            raise InputError("an ELAN file that is written back keeps its link; leave --media out")
         return _written_back(video, video.origin)
     eaf = Eaf(author="plr")
     eaf.remove_tier("default")
@@ -84,11 +85,14 @@ def dumps(name: str, video: Video, options: FormatOptions) -> bytes:
         if not (segment.label or "").isprintable():
             raise InputError(f"the label {segment.label!r} holds a character that XML cannot; rename it")
         start, end = _milliseconds(segment)
-        names = (_TIER if number == 1 else f"{_TIER} {number}" for number in itertools.count(1))
+        first = f"{_TIER} unrefined" if "unrefined" in segment.extra else _TIER
+        names = (first if number == 1 else f"{first} {number}" for number in itertools.count(1))
         if (tier := next(each for each in names if ends.get(each, 0) <= start)) not in ends:
             eaf.add_tier(tier)
-        eaf.add_annotation(tier, start, end, segment.label or "")
-        ends[tier] = end
+        # pympi's add_annotation refuses an end that is not after the start.
+        slots = eaf.generate_ts_id(start), eaf.generate_ts_id(end)
+        eaf.tiers[tier][0][eaf.generate_annotation_id()] = *slots, segment.label or "", None
+        ends[tier] = max(start, end)
     with TemporaryDirectory() as folder:
         eaf.to_file(str(path := Path(folder) / "new.eaf"))
         return path.read_bytes()
@@ -103,7 +107,7 @@ def _written_back(video: Video, document: Document) -> bytes:
     order, tiers = root.find("TIME_ORDER"), {tier.get("TIER_ID"): tier for tier in root.iter("TIER")}
     assert order is not None
     slots = {slot.get("TIME_SLOT_ID"): slot for slot in order}
-    new = {segment.origin: _milliseconds(segment, document.shift) for segment in video.segments or ()}
+    new = {s.origin: _milliseconds(s, document.shift) for s in video.segments or () if "unrefined" not in s.extra}
     families: dict[str | None, list[ElementTree.Element]] = {name: [] for name in tiers}
     for name, tier in tiers.items():
         for _ in tiers:
@@ -116,7 +120,8 @@ def _written_back(video: Video, document: Document) -> bytes:
     # A slot without a time lies just after the one before it.
     for slot in order:
         places[slot] = float(slot.get("TIME_VALUE") or next(reversed(places.values()), 0) + 1e-3)
-    for family in families.values():
+    for name, family in families.items():
+        independent = set(tiers[name].iter("ALIGNABLE_ANNOTATION")) if name in tiers else set()
         spans = np.array([[places[slots[one.get(edge)]] for edge in edges] for one in family]).reshape(-1, 2)
         for parent, old in zip(family, spans, strict=True):
             if (span := new.get(parent.get("ANNOTATION_ID"))) is None:
@@ -124,7 +129,8 @@ def _written_back(video: Video, document: Document) -> bytes:
             # Neighbours may share a slot, so the annotation and those under it get slots of their own.
             moved: dict[str | None, str] = {}
             for index in np.flatnonzero((spans[:, 0] >= old[0]) & (spans[:, 1] <= old[1] + 0.5)):
-                for edge in edges:
+                # An instant on the annotation's own tier may lie at its edge.
+                for edge in edges if family[index] is parent or family[index] not in independent else ():
                     if (before := family[index].get(edge)) not in moved:
                         slot = ElementTree.SubElement(
                             order, "TIME_SLOT", TIME_SLOT_ID=moved.setdefault(before, next(ids))

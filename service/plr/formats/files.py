@@ -6,14 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
-from plr.core.annotations import Annotations, Video
+from plr.core.annotations import Annotations
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.files import write_file
 from plr.core.names import look_alikes, without_ending
 from plr.core.tables import HEAD_CHARACTERS, find_export, read_text
-from plr.formats import activitynet, boris, elan, frames, label_studio, table, thumos, via
+from plr.formats import activitynet, boris, elan, label_studio, table, text, via
 from plr.formats.options import FormatOptions
 from plr.formats.regions import Kind
 from plr.inputs.signals.table import SignalTable, signal_tables
@@ -29,7 +29,9 @@ class _Format(NamedTuple):
 
 
 def _activitynet(dumps: Callable[[Annotations, bool], str]) -> _Format:
-    return _Format(lambda text, _: activitynet.loads(text), lambda videos, options: dumps(videos, options.as_given))
+    return _Format(
+        lambda content, _: activitynet.loads(content), lambda videos, options: dumps(videos, options.as_given)
+    )
 
 
 def _load_table(content: str, options: FormatOptions) -> Annotations:
@@ -154,16 +156,16 @@ def _read_files(paths: list[Path], format: str, options: FormatOptions) -> Annot
                 texts[path.stem] = read_text(path)
                 continue
             if format == "elan":
-                name, video = elan.read(path, options.field)
+                ((name, video),) = elan.read(path, options.field).items()
             elif format == "signal":
                 with path.open("rb") as file:
                     name, video = path.stem, SignalTable.of(file, path).labels(options.field, options.sample_rate)
             else:
-                name, video = unquote(path.stem), frames.loads(read_text(path), options.frame_rate(frames.FPS))
+                name, video = unquote(path.stem), text.load_frames(read_text(path), options.frame_rate(text.FPS))
             if name in annotations:
                 raise InputError(f"another file is also of the video {name!r}; keep one of them in the folder")
             annotations[name] = video
-    return thumos.loads(texts) if format == "thumos" else annotations
+    return text.load_thumos(texts) if format == "thumos" else annotations
 
 
 def output_format(path: Path, options: FormatOptions, to: str | None = None) -> str:
@@ -175,7 +177,7 @@ def output_format(path: Path, options: FormatOptions, to: str | None = None) -> 
     if path.is_dir() and to not in _FOLDERS:
         raise InputError(f"{path} is a folder; give a file name")
     if to == "frames":
-        options.frame_rate(frames.FPS)
+        options.frame_rate(text.FPS)
     # An export that goes back as it came may be one of audio.
     elif to in ("label-studio", "label-studio-min") and (options.fps_field or not options.as_given):
         options.frame_rate(label_studio.FPS)
@@ -195,24 +197,16 @@ def dumps(annotations: Annotations, format: str, options: FormatOptions) -> dict
         document = video.origin if format == "elan" and isinstance(video.origin, elan.Document) else None
         if video.segments is not None or (document and options.as_given):
             # An id is the user's text, and must not lead out of the folder.
-            stem = re.sub(r'[%/\\:*?"<>|\x00-\x1f]|^\.', _escaped, without_ending(name) or name)
+            stem = re.sub(r'[%/\\:*?"<>|\x00-\x1f]|^\.', lambda m: f"%{ord(m[0]):02X}", without_ending(name) or name)
             stem = document.stem if document else stem
             with errors_about(f"video {name!r}"):
                 if stem.casefold() in taken or _NOT_LABELS.fullmatch(stem + _FOLDERS[format]):
                     raise InputError("its file would have another's name; rename the video")
                 taken.add(stem.casefold())
-                files[stem + _FOLDERS[format]] = _dumps_one(name, video, format, options)
+                files[stem + _FOLDERS[format]] = (elan.dumps if format == "elan" else text.dump_frames)(
+                    name, video, options
+                )
     return files
-
-
-def _escaped(match: re.Match[str]) -> str:
-    return "%2E" if match[0] == "." else quote(match[0], safe="")
-
-
-def _dumps_one(name: str, video: Video, format: str, options: FormatOptions) -> bytes:
-    if format == "elan":
-        return elan.dumps(name, video, options)
-    return frames.dumps(name, video, options.frame_rate(frames.FPS)).encode(errors="backslashreplace")
 
 
 def files_to_write(path: Path, annotations: Annotations, options: FormatOptions, format: str) -> dict[Path, bytes]:
