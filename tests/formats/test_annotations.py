@@ -166,6 +166,10 @@ def test_a_label_column_under_an_unknown_name_is_pointed_out(read, caplog):
     assert "If one of 'what' holds them" in caplog.text
 
 
+def test_a_row_may_hold_the_words_of_a_header(read):
+    assert read("video,start,end,label,phase\na,1,2,start,start")["a"].segments[0].label == "start"
+
+
 def test_blank_and_repeated_column_names_lose_nothing(read):
     (segment,) = read("video,start,end,note,note,\na,1,2,x,y,z")["a"].segments
 

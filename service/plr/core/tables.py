@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -110,14 +110,14 @@ class Table:
         names = _lower_case(self.header)
         return ((line, dict(zip(names, cells, strict=False))) for line, cells in self.rows())
 
-    def decimal_marks(self, columns: Collection[int] | None = None) -> DecimalMarks:
+    def decimal_marks(self, cells: Iterable[str]) -> DecimalMarks:
+        """As the table's `cells` of numbers show them."""
         comma = point = any_comma = False
-        for _, cells in self.rows(with_header=True):
-            chosen = cells if columns is None else [cells[index] for index in columns if index < len(cells)]
-            if not point or "," in "".join(chosen):
-                clear = "".join(cell for cell in chosen if _DECIMAL.fullmatch(cell) and not _THOUSANDS.fullmatch(cell))
-                comma, point = comma or "," in clear, point or "." in clear
-                any_comma = any_comma or any("," in cell and _DECIMAL.fullmatch(cell) for cell in chosen)
+        for cell in cells:
+            if ("," in cell or not point) and _DECIMAL.fullmatch(cell):
+                any_comma = any_comma or "," in cell
+                if not _THOUSANDS.fullmatch(cell):
+                    comma, point = comma or "," in cell, point or "." in cell
         # Spreadsheets separate by semicolons where the comma is the decimal mark.
         comma = comma or (any_comma and self.delimiter == ";" and not point)
         return DecimalMarks(comma, point or not comma)

@@ -11,7 +11,7 @@ from plr.core.values import TRAINED_ON_FIELD, number, parse_json, seconds, text,
 _EXAMPLE = '{"segment": [1.5, 4.0], "label": "jump"}'
 
 
-class _Given(NamedTuple):
+class _OtherFields(NamedTuple):
     """What the file held besides segments: at its top, and about one video."""
 
     head: dict[str, Any]
@@ -34,7 +34,7 @@ def loads(content: str) -> Annotations:
         with errors_about(f"video {name!r}"):
             fields = {k: v for k, v in entry.items() if k != "annotations"} if isinstance(entry, dict) else None
             annotations[name] = replace(
-                _video(entry), trained_on=trained_on(marks.get(name)), origin=_Given(head, fields)
+                _video(entry), trained_on=trained_on(marks.get(name)), origin=_OtherFields(head, fields)
             )
     return annotations
 
@@ -112,7 +112,7 @@ def dumps_database(annotations: Annotations, as_given: bool = False) -> str:
     database = {}
     for name, video in annotations.items():
         known = {"subset": video.subset, "duration": video.duration, "fps": video.fps}
-        given = video.origin.fields if isinstance(video.origin, _Given) else None
+        given = video.origin.fields if isinstance(video.origin, _OtherFields) else None
         entry = {key: value for key, value in known.items() if value is not None} if given is None else given
         database[name] = entry | ({} if video.segments is None else {"annotations": list(map(_entry, video.segments))})
     return _document(annotations, "database", database, as_given)
@@ -121,7 +121,7 @@ def dumps_database(annotations: Annotations, as_given: bool = False) -> str:
 def _document(annotations: Annotations, key: str, videos: dict[str, Any], as_given: bool) -> str:
     marks = {name: annotations[name].trained_on for name in videos if annotations[name].trained_on}
     origin = next((video.origin for video in annotations.values()), None)
-    head = origin.head if as_given and isinstance(origin, _Given) else {"version": "plr", "external_data": {}}
+    head = origin.head if as_given and isinstance(origin, _OtherFields) else {"version": "plr", "external_data": {}}
     head = head | ({TRAINED_ON_FIELD: marks} if marks else {})
     return json.dumps(head | {key: videos}, ensure_ascii=False) + "\n"
 

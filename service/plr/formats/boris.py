@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 _MEDIA = ("media file name", "media file path", "media file")
 _STATUS = ("status", "behavior type")
+_TIMES = ("time", "start (s)", "stop (s)", "time offset (s)")
 _FILE = re.compile(rf"\.(?:{'|'.join(VIDEO_ENDINGS)}|wav|mp3)\b", re.IGNORECASE)
 _Event = dict[str, str]
 
@@ -30,11 +31,16 @@ def _events(content: str) -> list[tuple[int, _Event]]:
         raise InputError("no header row names Behavior and Time or Start (s); export the events from BORIS again")
     shared = {cells[0].casefold(): cells[1] for cells in table.above if len(cells) > 1}
     shared["source"] = ";".join(";".join(cells) for cells in table.above if cells[0].startswith("Player #1"))
-    return [(line, shared | event) for line, event in table.records()]
+    events = [(line, shared | event) for line, event in table.records()]
+    marks = table.decimal_marks(event.get(column, "") for _, event in events for column in _TIMES)
+    for line, event in events:
+        with errors_about(f"line {line}"):
+            event |= {column: marks.with_point(event[column]) for column in _TIMES if column in event}
+    return events
 
 
 def _time(event: _Event, column: str) -> float:
-    return seconds(event.get(column, "").replace(",", "."), column)
+    return seconds(event.get(column, ""), column)
 
 
 def loads(content: str, column: str | None = None) -> Annotations:
@@ -59,7 +65,7 @@ def _segments(events: list[tuple[int, _Event]], column: str) -> list[Segment]:
     segments, begun = [], dict[tuple[object, ...], tuple[int, float]]()
     for line, event in events:
         with errors_about(f"line {line}"):
-            if number((event.get("time offset (s)") or "0").replace(",", "."), "the time offset"):
+            if number(event.get("time offset (s)") or "0", "the time offset"):
                 raise InputError("the observation has a time offset; set it to 0 in BORIS and export again")
             if not (label := text(event.get(column), column)):
                 raise InputError(f"it has no {column}; fill that in, or delete the row")

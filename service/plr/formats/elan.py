@@ -73,7 +73,7 @@ def dumps(name: str, video: Video, options: FormatOptions) -> bytes:
     if isinstance(video.origin, Document):
         if options.media != "{}":
             raise InputError("an ELAN file that is written back keeps its link; leave --media out")
-        return _written_back(video, video.origin)
+        return _write_back(video, video.origin)
     eaf = Eaf(author="plr")
     eaf.remove_tier("default")
     link = options.media.replace("{}", "./" * (options.media == "{}") + quote(name, "", errors="replace"))
@@ -98,7 +98,7 @@ def dumps(name: str, video: Video, options: FormatOptions) -> bytes:
         return path.read_bytes()
 
 
-def _written_back(video: Video, document: Document) -> bytes:
+def _write_back(video: Video, document: Document) -> bytes:
     """Only times change, so the XML is edited in place: pympi drops the attributes that it does not know.
 
     What is aligned on the tiers under an annotation is stretched with it.

@@ -39,24 +39,18 @@ _TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def _columns(header: list[str]) -> dict[str, int]:
-    plain = [column_key(cell) for cell in header]
-    columns = {}
+    keys, columns = [column_key(cell) for cell in header], {}
     for field, names in _NAMES.items():
         suffixes = _SECONDS_SUFFIXES if field in ("start", "end") else ("",)
-        present = [name + suffix for name in names for suffix in suffixes if name + suffix in plain]
-        if present and plain.count(present[0]) > 1:
-            raise InputError(f"there are two {field} columns; rename or remove one")
-        if present:
-            columns[field] = plain.index(present[0])
+        if present := [name + suffix for name in names for suffix in suffixes if name + suffix in keys]:
+            columns[field] = keys.index(present[0])
     return columns
 
 
-def _is_header(cells: list[str]) -> bool:
-    return {"video", "start", "end"} <= _columns(cells).keys()
-
-
 def _find_table(content: str) -> Table:
-    table = find_table(content, lambda cells: is_segment_row(cells) or _is_header(cells))
+    table = find_table(
+        content, lambda cells: is_segment_row(cells) or {"video", "start", "end"} <= _columns(cells).keys()
+    )
     # Rows under a header that we do not know may not be in seconds.
     if table and not (table.above and is_segment_row(table.header)):
         return table
@@ -77,12 +71,15 @@ def loads(content: str, label_column: str | None = None) -> Annotations:
     table = _find_table(content)
     headless = is_segment_row(table.header)
     header, rows, delimiter = _PLAIN_COLUMNS if headless else table.header, list(table.rows(headless)), table.delimiter
-    columns = _columns(header)
+    columns, keys = _columns(header), [column_key(name) for name in header]
+    if twice := [field for field, index in columns.items() if keys.count(keys[index]) > 1]:
+        raise InputError(f"there are two {twice[0]} columns; rename or remove one")
     if label_column is not None:
         columns["label"] = find_columns(header, [label_column])[0]
     unique = [name if name and header.count(name) == 1 else f"{name} {i + 1}".strip() for i, name in enumerate(header)]
     others = {name: i for i, name in enumerate(unique) if i not in columns.values()}
-    decimals = table.decimal_marks([columns[field] for field in ("start", "end", "score") if field in columns])
+    numeric = [columns[field] for field in ("start", "end", "score") if field in columns]
+    decimals = table.decimal_marks(cells[i] for _, cells in rows for i in numeric if i < len(cells))
 
     segments: dict[str, list[Segment]] = {}
     subsets: dict[str, str | None] = {}

@@ -20,7 +20,7 @@ class _Mark(NamedTuple):
     values: dict[str, Any]
 
 
-def _named(values: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
+def _name_attributes(values: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
     known = {key: attributes.get(key, {"aname": key}) for key in values}
     return {known[key]["aname"]: known[key].get("options", {}).get(str(value), value) for key, value in values.items()}
 
@@ -29,7 +29,7 @@ def _project_marks(project: dict[str, Any]) -> Iterator[_Mark]:
     files = {key: project["file"][str(view["fid_list"][0])]["fname"] for key, view in project["view"].items()}
     yield from (_Mark("", file, [], {}) for file in files.values())
     for key, item in project["metadata"].items():
-        yield _Mark(key, files[str(item["vid"])], item["z"], _named(item["av"], project["attribute"]))
+        yield _Mark(key, files[str(item["vid"])], item["z"], _name_attributes(item["av"], project["attribute"]))
 
 
 def is_header(names: set[str]) -> bool:
@@ -44,7 +44,7 @@ def _table_marks(content: str) -> Iterator[_Mark]:
             times = parse_json(row["temporal_coordinates"])
         else:
             times = [time for edge in ("start", "end") if (time := row[f"temporal_segment_{edge}"])]
-        values = _named(parse_json(row["metadata"]), attributes)
+        values = _name_attributes(parse_json(row["metadata"]), attributes)
         yield _Mark(row["metadata_id"], parse_json(row["file_list"])[0], times, values)
 
 

@@ -128,19 +128,19 @@ def read_feature_table(file: IO[bytes]) -> tuple[NDArray[Any], tuple[str, ...]]:
         table = find_table(text, lambda cells: any(is_number(cell) or cell in NO_VALUE[1:] for cell in cells))
         if table is None:
             raise InputError("it has no numbers; write a row of them for each row of features")
-        # Some programs close each line with a delimiter.
-        count = max(index for index, cell in enumerate(table.header, 1) if cell)
+        count = _count_cells(table.header)
         named = [cells for cells in table.above if len(cells) >= count and all(cells[1:count])]
         if len(named) > 1 and count > 1:
             raise InputError("it has several header rows; keep one, with a name for each column")
         numbered = not named and _numbers_the_columns(table, count)
         header = table.above[-1] if table.above and not numbered else table.header
-        count, first = max(index for index, cell in enumerate(header, 1) if cell), int(not header[0])
-        if header is table.header and not numbered:
-            first = 0
+        count, first = _count_cells(header), int(not header[0] and bool(numbered or table.above))
         if others := [cell for cell in header if _NOT_FEATURES.fullmatch(cell)]:
             raise InputError(f"the column {quoted(others)} is not a feature; remove it, and give the rate with --rate")
-        values, marks = array.array("f"), table.decimal_marks()
+        values, marks = (
+            array.array("f"),
+            table.decimal_marks(cell for _, cells in table.rows(with_header=True) for cell in cells),
+        )
         for line, cells in table.rows(with_header=not numbered):
             try:
                 if len(cells) < count or any(cells[count:]):
@@ -151,6 +151,11 @@ def read_feature_table(file: IO[bytes]) -> tuple[NDArray[Any], tuple[str, ...]]:
                 raise InputError(f"line {line}: {error!s:.200}{fix}") from None
     names = () if header is table.header else tuple(header[first:count])
     return np.frombuffer(values, np.float32).reshape(-1, count - first), names
+
+
+def _count_cells(cells: list[str]) -> int:
+    # Some programs close each line with a delimiter.
+    return max(index for index, cell in enumerate(cells, 1) if cell)
 
 
 def _numbers_the_columns(table: Table, count: int) -> bool:

@@ -24,20 +24,20 @@ _NEAR_ZERO = 60
 _FEWEST_PACKETS, _PACKET_SECONDS = 8, 1.5
 
 
-def on_clock(
+def mend_clock(
     times: FloatArray, rows: NDArray[Any], unit: float | None, expected_rate: float | None, name: str
 ) -> tuple[FloatArray, NDArray[Any], float]:
     """Changes `times` in place -> the times, the rows in their order, and the samples a second"""
     if not -LARGEST < times.min() <= times.max() < LARGEST:
         raise InputError(f"it has a time beyond {LARGEST:g}; correct it")
-    if backs := _count_steps(times, np.less):
-        times, rows = _sorted(times, rows, backs)
+    if steps_back := _count_steps(times, np.less):
+        times, rows = _sort_by_time(times, rows, steps_back)
         log.warning("%s: its rows are not in order of time, and were sorted.", name)
     steps, typical = np.diff(times[:_AT_ONCE]), float(np.median(times[:_AT_ONCE]))
-    if packets := _packets(steps):
+    if packets := _find_packets(steps):
         step, period = packets
-        if period * (unit or _unit(typical, step, expected_rate)) <= _PACKET_SECONDS:
-            steps = np.diff((times := _respaced(times, step))[:_AT_ONCE])
+        if period * (unit or _infer_unit(typical, step, expected_rate)) <= _PACKET_SECONDS:
+            steps = np.diff((times := _spread_packets(times, step))[:_AT_ONCE])
             log.warning("%s: its samples are stamped in packets, and were spaced evenly within each.", name)
     if (distinct := len(times) - _count_steps(times, np.equal)) < max(2, len(times) / _MOST_COPIES) or not steps.any():
         raise InputError(
@@ -45,7 +45,7 @@ def on_clock(
             "its own time in all its digits"
         )
     step = _mean_step(steps[steps > 0], 0.9)
-    unit = unit or _unit(typical, step, expected_rate)
+    unit = unit or _infer_unit(typical, step, expected_rate)
     if not 0 <= (start := float(times[0])) * unit <= _NEAR_ZERO:
         times -= start
         if start < times[-1]:
@@ -64,7 +64,7 @@ def _mean_step(steps: FloatArray, usual: float) -> float:
     return float(steps[steps <= 5 * np.quantile(steps, usual, method="lower")].mean())
 
 
-def _packets(steps: FloatArray) -> tuple[float, float] | None:
+def _find_packets(steps: FloatArray) -> tuple[float, float] | None:
     """If most samples follow each other far too closely -> their true step, and that of the packets"""
     if len(steps) and np.quantile(steps, 0.6) < (step := _mean_step(steps, 0.997)) / 4:
         between = steps[steps > 2 * step]
@@ -72,7 +72,7 @@ def _packets(steps: FloatArray) -> tuple[float, float] | None:
     return None
 
 
-def _respaced(times: FloatArray, step: float) -> FloatArray:
+def _spread_packets(times: FloatArray, step: float) -> FloatArray:
     """Each packet's samples are spread up to the next packet, unless one was lost in between."""
     firsts = np.flatnonzero(np.diff(times, prepend=-np.inf) > 2 * step)
     counts = np.diff(firsts, append=len(times))
@@ -82,7 +82,7 @@ def _respaced(times: FloatArray, step: float) -> FloatArray:
     return times[firsts].repeat(counts) + (np.arange(len(times)) - firsts.repeat(counts)) * spacing.repeat(counts)
 
 
-def _unit(typical: float, step: float, expected_rate: float | None) -> float:
+def _infer_unit(typical: float, step: float, expected_rate: float | None) -> float:
     if expected_rate:
         return min(_UNITS, key=lambda unit: abs(math.log(step) + math.log(unit * expected_rate)))
     for unit in _UNITS:
@@ -96,11 +96,11 @@ def _unit(typical: float, step: float, expected_rate: float | None) -> float:
     )
 
 
-def _sorted(times: FloatArray, rows: NDArray[Any], backs: int) -> tuple[FloatArray, NDArray[Any]]:
+def _sort_by_time(times: FloatArray, rows: NDArray[Any], steps_back: int) -> tuple[FloatArray, NDArray[Any]]:
     """Rows that were sent twice are dropped. Two recordings on one clock would be interleaved, and are refused."""
     order = np.argsort(times, kind="stable")
     times, rows = times[order], rows[order]
     new = np.append(True, (np.diff(times) > 0) | ~np.isclose(rows[1:], rows[:-1], 0, 0, equal_nan=True).all(axis=1))
-    if np.count_nonzero(abs(np.diff(order[new])) > 1) > 50 * backs:
+    if np.count_nonzero(abs(np.diff(order[new])) > 1) > 50 * steps_back:
         raise InputError("its clock goes back and covers the same time again; put each recording in its own file")
     return times[new], rows[new]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 
 from plr.core.errors import InputError, quoted
 from plr.core.names import clean
@@ -79,9 +79,7 @@ class Layout:
         if sum(map(bool, marks)) > 1 or marks[time] or {"duration"} in marks:
             return None
         sample = [cells for _, cells in islice(table.rows(), _SAMPLE_ROWS)]
-        # A clock may have a point where the values have commas.
-        plain = [index for index in range(len(marks)) if not any(":" in "".join(row[index:][:1]) for row in sample[:1])]
-        decimal = "," if table.decimal_marks(plain).comma else "."
+        decimal = "," if table.decimal_marks(filter(is_number, chain(*sample))).comma else "."
         return cls(table.delimiter, decimal, table.header_line, table.header, sample, time)
 
     @property

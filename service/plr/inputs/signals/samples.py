@@ -46,19 +46,19 @@ class Signal:
         fine = max(round(self.rate / rate), 1)
         at = (np.arange(first * fine, stop * fine) + 0.5) / (rate * fine) - 0.5 / self.rate
         at = at.clip(0, last := self.seconds - 1 / self.rate)
-        low, high = at[0] - 2 * self._silence.max(), at[-1] + 2 * self._silence.max()
-        times, values = self._between(low, high)
-        even, missing = np.zeros((len(self._silence), len(at))), np.zeros(len(at), np.bool_)
+        low, high = at[0] - 2 * self._max_gap_seconds.max(), at[-1] + 2 * self._max_gap_seconds.max()
+        times, values = self._samples_between(low, high)
+        even, missing = np.zeros((len(self._max_gap_seconds), len(at))), np.zeros(len(at), np.bool_)
         for channel, column in enumerate(values.T):
-            known, readings = _averaged(times[given := np.isfinite(column)], column[given])
+            known, readings = _average_ties(times[given := np.isfinite(column)], column[given])
             if len(known):
                 even[channel] = np.interp(at, known, readings)
             marks = np.concatenate([[low], known, [high]]).clip(max(low, 0), min(high, last))
-            if (silent := np.diff(marks) > self._silence[channel]).any():
+            if (silent := np.diff(marks) > self._max_gap_seconds[channel]).any():
                 missing |= silent[(marks.searchsorted(at, "right") - 1).clip(0, len(silent) - 1)]
         return even.reshape(len(even), -1, fine).mean(axis=2).T, missing.reshape(-1, fine).max(axis=1)
 
-    def _between(self, low: float, high: float) -> tuple[FloatArray, FloatArray]:
+    def _samples_between(self, low: float, high: float) -> tuple[FloatArray, FloatArray]:
         """With one more sample on either side."""
         if self.times is None:
             first, stop = max(math.floor(low * self.rate), 0), min(math.ceil(high * self.rate) + 1, len(self.values))
@@ -68,7 +68,7 @@ class Signal:
         return np.asarray(self.times[part]), np.asarray(self.values[part], np.float64)
 
     @cached_property
-    def _silence(self) -> FloatArray:
+    def _max_gap_seconds(self) -> FloatArray:
         """For each channel, the longest gap that is no dropout. A slow channel fills only some of the rows."""
         intervals, seen = np.full(self.values.shape[1], np.nan), np.zeros(self.values.shape[1], np.bool_)
         for first in range(0, len(self.values), _AT_ONCE):
@@ -84,7 +84,7 @@ class Signal:
         return np.maximum(_DROPOUT_INTERVALS * seconds, _DROPOUT_SECONDS)
 
 
-def _averaged(times: FloatArray, readings: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _average_ties(times: FloatArray, readings: FloatArray) -> tuple[FloatArray, FloatArray]:
     firsts = np.flatnonzero(np.diff(times, prepend=-np.inf))
     if len(firsts) == len(times):
         return times, readings

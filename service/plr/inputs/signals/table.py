@@ -22,7 +22,7 @@ from plr.core.errors import InputError, quoted
 from plr.core.names import clean, is_background
 from plr.core.tables import HEAD_CHARACTERS, NO_VALUE, NOT_UTF8, as_text, read_text
 from plr.core.values import seconds
-from plr.inputs.signals.clock import on_clock
+from plr.inputs.signals.clock import mend_clock
 from plr.inputs.signals.columns import Layout, lists_intervals
 from plr.inputs.signals.samples import Signal
 from plr.schemas.models import SignalFeatureSpec
@@ -91,13 +91,13 @@ class SignalTable:
         A column that never changes here may be this recording's one class, which the `others` of its folder show.
         """
         names = self.layout.number_columns(field)
-        runs = self._runs(names)
+        runs = self._find_runs(names)
         for path in others:
             if not (constant := [name for name, (values, _) in runs.items() if len(values) == 1]):
                 break
             # A file that cannot be read is refused in its own turn.
             with suppress(InputError), path.open("rb") as file:
-                found = SignalTable.of(file, path)._runs(constant)
+                found = SignalTable.of(file, path)._find_runs(constant)
                 for name in constant:
                     values, rows = runs.pop(name)
                     if name in found:
@@ -111,13 +111,13 @@ class SignalTable:
             )
         return [name for name in names if name not in codes]
 
-    def _runs(self, names: list[str]) -> dict[str, tuple[FloatArray, int]]:
+    def _find_runs(self, names: list[str]) -> dict[str, tuple[FloatArray, int]]:
         """For the columns that hold only a few whole numbers -> the value of each run of rows, and the filled rows"""
         columns = dict(zip(names, self.layout.columns(names), strict=True))
         runs: dict[str, tuple[FloatArray, int]] = {
             name: (np.zeros(0), 0) for name in names if self.layout.may_hold_codes(columns[name])
         }
-        for part, _ in self._parts(None) if runs else ():
+        for part, _ in self._read_parts(None) if runs else ():
             for name in list(runs):
                 (values, rows), cells = runs.pop(name), self._numbers(part[columns[name]])
                 values = _without_repeats(values, filled := cells[np.isfinite(cells)])
@@ -136,11 +136,11 @@ class SignalTable:
             raise InputError(f"none of the columns {quoted(self.layout.header, 12)} holds a sensor's numbers; add them")
         columns = self.layout.columns(names)
         with TemporaryFile() as times, TemporaryFile() as values:
-            for part, own in self._parts(None):
+            for part, own in self._read_parts(None):
                 times.write(own.tobytes())
                 values.write(np.column_stack([self._numbers(part[column]) for column in columns]).tobytes())
-            mapped = _mapped(values, np.float32).reshape(-1, len(columns))
-            clock, mapped, rate = self._on_clock(_mapped(times, np.float64), mapped, expected_rate)
+            mapped = _map_file(values, np.float32).reshape(-1, len(columns))
+            clock, mapped, rate = self._mend_clock(_map_file(times, np.float64), mapped, expected_rate)
         return Signal(mapped, rate, clock, tuple(names))
 
     def labels(self, field: str | None, expected_rate: float | None) -> Video:
@@ -149,13 +149,13 @@ class SignalTable:
             return Video(None)
         names: dict[str, int] = {}
         with TemporaryFile() as times, TemporaryFile() as codes:
-            for part, own in self._parts(column):
+            for part, own in self._read_parts(column):
                 places, found = part[column].fillna("").factorize()
                 kept = [names.setdefault(clean(name), len(names)) for name in found]
                 times.write(own.tobytes())
                 codes.write(np.array(kept, np.int32)[places].tobytes())
-            clock, rows, rate = self._on_clock(
-                _mapped(times, np.float64), _mapped(codes, np.int32)[:, None], expected_rate
+            clock, rows, rate = self._mend_clock(
+                _map_file(times, np.float64), _map_file(codes, np.int32)[:, None], expected_rate
             )
         if list(names) == [""]:
             return Video(None)
@@ -168,15 +168,15 @@ class SignalTable:
                 segments.append(Segment(round(float(clock[first]), 6), round(float(end), 6), label))
         return Video(segments, duration=round(float(clock[-1]) + 1 / rate, 6))
 
-    def _on_clock(
+    def _mend_clock(
         self, times: FloatArray, rows: NDArray[Any], expected_rate: float | None
     ) -> tuple[FloatArray, NDArray[Any], float]:
         unit = (
             1.0 if any(":" in "".join(row[self.layout.time :][:1]) for row in self.layout.sample) else self.layout.unit
         )
-        return on_clock(times, rows, unit, expected_rate, self.name)
+        return mend_clock(times, rows, unit, expected_rate, self.name)
 
-    def _parts(self, text_column: int | None) -> Iterator[tuple["DataFrame", FloatArray]]:
+    def _read_parts(self, text_column: int | None) -> Iterator[tuple["DataFrame", FloatArray]]:
         """Rows by line number, and their times as the file gives them."""
         import pandas as pd
 
@@ -270,7 +270,7 @@ def _clock_time(cell: object) -> float:
         return np.nan
 
 
-def _mapped(file: IO[bytes], dtype: type) -> NDArray[Any]:
+def _map_file(file: IO[bytes], dtype: type) -> NDArray[Any]:
     if not file.tell():
         raise InputError("it has a header and no samples; check the recording")
     file.flush()
