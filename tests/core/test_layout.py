@@ -89,3 +89,14 @@ def test_a_whole_crowd_stops_at_a_fixed_segment():
 
     assert new[0].tolist() == [0, 6]
     assert (new[1:, 0] == 6).all()
+
+
+def test_conflicts_all_through_a_crowd_do_not_send_all_of_it_back():
+    rng = np.random.default_rng(0)
+    old = np.sort(rng.uniform(0, 300, (4000, 2)))
+
+    new = keep_layout(old, old + rng.uniform(-0.2, 0.2, old.shape) * np.diff(old), rng.uniform(0.1, 1, old.shape))
+
+    assert (new != old).mean() > 0.5
+    assert (new[:, 1:] <= new[:, 0])[old[:, 1:] <= old[:, 0]].all()
+    assert (new[::9, None] <= new)[(old[::9, None] < old - 1e-5).all(axis=2)].all()

@@ -12,8 +12,9 @@ from plr.core.arrays import FloatArray, IntArray
 # A microsecond, and a little for the rounding of a difference.
 _TOUCHING_SECONDS = 1.001e-6
 # Edges that cross first meet each other. In a crowd that may not settle, so then the earlier edge gives way,
-# and at last both go back to where they were. These are the rounds at which each phase ends.
-_MEET, _GIVE_WAY, _GO_BACK = 4, 12, 24
+# and then both go back to where they were. Going back can spread through a whole crowd, so at last only crushed
+# segments go back, and are held there while the others give way. These are the rounds at which each phase ends.
+_MEET, _GIVE_WAY, _GO_BACK, _HOLD = 4, 12, 16, 40
 # A segment that keeps less than this share of its length goes back.
 _SHORTEST = 0.1
 # Each segment is held against this many that start next. In a crowd, of the others only those that cross it most.
@@ -54,15 +55,17 @@ def _settle(
     pinned = np.bincount(joint, np.repeat(fixed, 2)) > 0
     back = stays = pinned[joint]
 
-    for attempt in range(_GO_BACK):
+    for attempt in range(_HOLD):
         place[joint[back]] = old[back]
         spans = place[joint].reshape(-1, 2)
         earlier, later = joint[_crossed_edges(instants, spans)]
         crushed = (np.diff(spans)[:, 0] < _SHORTEST * np.diff(moved)[:, 0]) & ~fixed
         if not (len(earlier) or crushed.any()):
             return np.where(stays.reshape(-1, 2), given, spans)
-        back = stays | np.repeat(crushed, 2)
-        if attempt >= _GIVE_WAY:
+        back = pinned[joint] | np.repeat(crushed, 2)
+        if attempt >= _GO_BACK:
+            pinned[joint[back]] = True
+        elif attempt >= _GIVE_WAY:
             back |= np.isin(joint, [earlier, later])
             continue
         share = (attempt < _MEET) * ~pinned[later] * sureness[earlier]
