@@ -18,7 +18,7 @@ import numpy as np
 import records_speed
 from cases import Case, train
 from plr import Refiner
-from plr.cli.scores import print_classes, print_variants, record_report, users_of
+from plr.cli.evaluate import print_classes, print_variants
 from plr.cli.terminal import print_table
 from plr.core.annotations import Segment, Video, in_subset, spans_of
 from plr.core.segments import RIGHT_TIOU, class_overlaps
@@ -27,6 +27,7 @@ from plr.formats.replies import timeline_video
 from plr.metrics.plots import save_timeline
 from plr.metrics.records import score_records
 from plr.metrics.refinement import calibration_error
+from plr.metrics.report import record_report, users_of
 from plr.schemas.records import Policy
 from plr.timeline.fit import Labelled, choices_for, fit_policy
 from plr.timeline.layer import SOURCE

@@ -1,11 +1,12 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plr.core.segments import distinct, soft_nms, tiou, vote
+from plr.core.segments import distinct, overlapping_pairs, soft_nms, tiou, vote
 from plr.refining.weights import awl_weight
 
 
@@ -73,6 +74,35 @@ def test_voting_averages_near_copies_by_score_and_overlap():
     voted = vote(spans[:1], spans, np.array([0.4, 0.5, 1]), min_tiou=0.7)
 
     assert voted[0] == pytest.approx([0, 9])
+
+
+@pytest.mark.parametrize("longest", [1, 30, 1000])
+def test_every_overlapping_pair_is_listed_once_over_all_batches(longest):
+    rng = np.random.default_rng(longest)
+    starts = rng.integers(0, 1000, (2, 700, 1))
+    spans, others = np.concatenate([starts, starts + rng.integers(1, longest + 1, starts.shape)], axis=2) * 1.0
+    others[0] = spans[0] = 0, 2000
+    table = np.zeros((700, 700))
+
+    for own, theirs, overlap in overlapping_pairs(spans, others):
+        np.add.at(table, (own, theirs), overlap)
+
+    assert (table == tiou(spans[:, None], others)).all()
+
+
+def test_one_long_span_over_many_costs_little_memory():
+    spans = np.vstack([[0, 9000], 3.0 * np.arange(3000)[:, None] + [0, 2]])
+    scores = np.linspace(0.2, 1, len(spans))
+
+    tracemalloc.start()
+    kept = distinct(spans, scores, np.zeros(len(spans), int))
+    voted = vote(spans, spans, scores, min_tiou=0.7)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert kept.tolist() == list(range(3000, -1, -1))
+    assert np.allclose(voted, spans)
+    assert peak < 20e6
 
 
 @pytest.mark.parametrize(("progress", "expected"), [(0, math.exp(-0.5)), (0.5, 1), (1, math.exp(0.5))])

@@ -55,6 +55,7 @@ def test_other_subsets_are_left_out_and_unknown_videos_count_as_wrong(caplog):
         (SPLIT, None, "--subset"),
         (SPLIT, "val", "no subset 'val'"),
         ({"c": Video([])}, None, "same videos"),
+        ({"b": Video([]), "b.mp4": Video([])}, None, "'b', 'b.mp4' are both for the true video 'v_b'"),
         ({"b": Video([Segment(2, 1)])}, None, "segment 1: it ends at 1 s"),
     ],
 )

@@ -1,6 +1,6 @@
 """Maths on spans: arrays [..., 2] of (start, end), in any one unit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from plr.core.errors import InputError
 RIGHT_TIOU = 0.5
 _SLACK_SECONDS = 30.0
 _FEWEST_TRIED = 48
+_PAIRS_AT_ONCE = 2**15
 
 _Labels = IntArray | Sequence[str | None]
+_Pairs = Iterator[tuple[IntArray, IntArray, FloatArray]]
 
 
 def tiou(a: FloatArray, b: FloatArray) -> FloatArray:
@@ -51,12 +53,14 @@ def soft_nms(
         tried = min(max(tried, _FEWEST_TRIED), len(live))
         best = np.flatnonzero(live >= np.partition(live, -tried)[-tried])
         best = np.sort(best[np.argsort(-live[best], kind="stable")[:tried]])
-        one, other, overlap = _overlaps(apart[best], apart[best])
-        ahead = (live[best[one]] > live[best[other]]) | ((live[best[one]] == live[best[other]]) & (one < other))
-        chosen = np.delete(best, other[ahead & (overlap > (0 if sigma < np.inf else drop_above))])
+        beaten = np.zeros(len(live), np.bool_)
+        for one, other, overlap in _sorted_pairs(apart[best], apart[best], best, best):
+            ahead = (live[one] > live[other]) | ((live[one] == live[other]) & (one < other))
+            beaten[other[ahead & (overlap > (0 if sigma < np.inf else drop_above))]] = True
+        chosen = best[~beaten[best]]
         picks, decayed = np.concatenate([picks, left[chosen]]), np.concatenate([decayed, live[chosen]])
-        _, near, overlap = _overlaps(apart[chosen], apart)
-        np.multiply.at(live, near, np.exp(overlap**2 / -sigma) * (overlap <= drop_above))
+        for _, near, overlap in _sorted_pairs(apart[chosen], apart, chosen, np.arange(len(live))):
+            np.multiply.at(live, near, np.exp(overlap**2 / -sigma) * (overlap <= drop_above))
         live[chosen], tried = -1.0, 5 * len(chosen)
         if len(picks) >= limit:
             floor = max(floor, min(np.partition(decayed, -limit)[-limit], always_keep))
@@ -64,25 +68,25 @@ def soft_nms(
     return picks[order], decayed[order]
 
 
-def _overlaps(spans: FloatArray, ordered: FloatArray) -> tuple[IntArray, IntArray, FloatArray]:
-    """Index pairs that include all that overlap, and their tIoU. `ordered` is sorted by start."""
-    firsts = np.maximum.accumulate(ordered[:, 1]).searchsorted(spans[:, 0])
-    counts = np.maximum(ordered[:, 0].searchsorted(spans[:, 1]) - firsts, 0)
-    own = np.arange(len(spans)).repeat(counts)
-    others = np.arange(len(own)) + (firsts - counts.cumsum() + counts).repeat(counts)
-    return own, others, tiou(spans.take(own, axis=0), ordered.take(others, axis=0))
+def overlapping_pairs(spans: FloatArray, others: FloatArray) -> _Pairs:
+    """Index pairs that include all that overlap, and their tIoU, in batches. One batch has all of a span's."""
+    order, other_order = np.argsort(spans[:, 0]), np.argsort(others[:, 0], kind="stable")
+    return _sorted_pairs(spans[order], others[other_order], order, other_order)
 
 
-def pairs_within(
-    spans: FloatArray, groups: IntArray, others: FloatArray, other_groups: IntArray
-) -> tuple[IntArray, IntArray]:
-    """Index pairs of one group that include all that overlap."""
-    # By their ranks, the edges of all groups can be laid end to end without rounding.
-    values, ranks = np.unique(np.concatenate([spans, others]), return_inverse=True)
-    apart = ranks.reshape(-1, 2) + len(values) * np.concatenate([groups, other_groups])[:, None] * 1.0
-    order = np.argsort(apart[len(spans) :, 0], kind="stable")
-    own, theirs, _ = _overlaps(apart[: len(spans)], apart[len(spans) :][order])
-    return own, order[theirs]
+def _sorted_pairs(spans: FloatArray, others: FloatArray, indices: IntArray, other_indices: IntArray) -> _Pairs:
+    """Of spans in order of their starts, which are reported under the indices given."""
+    firsts = np.maximum.accumulate(others[:, 1]).searchsorted(spans[:, 0])
+    counts = np.maximum(others[:, 0].searchsorted(spans[:, 1]) - firsts, 0)
+    if len(spans) < 2 or counts.sum() <= _PAIRS_AT_ONCE:
+        own = np.arange(len(spans)).repeat(counts)
+        theirs = np.arange(len(own)) + (firsts - counts.cumsum() + counts).repeat(counts)
+        yield indices[own], other_indices[theirs], tiou(spans.take(own, axis=0), others.take(theirs, axis=0))
+        return
+    # One long span stretches every slice back to itself. Each half keeps only what reaches into it, which undoes that.
+    for half in (slice(len(spans) // 2), slice(len(spans) // 2, None)):
+        near = np.flatnonzero((others[:, 1] > spans[half][0, 0]) & (others[:, 0] < spans[half, 1].max()))
+        yield from _sorted_pairs(spans[half], others.take(near, axis=0), indices[half], other_indices[near])
 
 
 def distinct(spans: FloatArray, scores: FloatArray, groups: IntArray, most_tiou: float = RIGHT_TIOU) -> IntArray:
@@ -93,9 +97,11 @@ def distinct(spans: FloatArray, scores: FloatArray, groups: IntArray, most_tiou:
 
 def vote(kept: FloatArray, spans: FloatArray, scores: FloatArray, min_tiou: float) -> FloatArray:
     """Replace each kept span by the mean of its near copies among `spans`, weighted by score x tIoU."""
-    overlap = tiou(kept[:, None], spans[None])
-    weights = np.where(overlap >= min_tiou, overlap * scores, 0.0)
-    return weights @ spans / weights.sum(axis=1, keepdims=True)
+    sums = np.zeros((3, len(kept)))
+    for own, near, overlap in overlapping_pairs(kept, spans):
+        weights = overlap * scores[near] * (overlap >= min_tiou)
+        sums += [np.bincount(own, weights * column, len(kept)) for column in (*spans[near].T, 1)]
+    return (sums[:2] / sums[2]).T
 
 
 def class_overlaps(spans: FloatArray, labels: _Labels, true_spans: FloatArray, true_labels: _Labels) -> FloatArray:

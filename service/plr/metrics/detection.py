@@ -3,20 +3,17 @@
 Average precision follows the ActivityNet toolkit. Equal scores rank in file order.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plr.core.annotations import Annotations, Segment, spans_of
+from plr.core.annotations import Annotations, Segment
 from plr.core.arrays import FloatArray
 from plr.core.errors import InputError
-from plr.core.segments import tiou
-from plr.metrics.grouping import Grouped, Groups
-
-_ByVideo = dict[str, list[Segment]]
+from plr.metrics.matching import group_segments, group_truth, match_in_order
 
 
 @dataclass(frozen=True)
@@ -33,62 +30,40 @@ class DetectionScores:
 
 
 def score_detections(truth: Annotations, predictions: Annotations, thresholds: Sequence[float]) -> DetectionScores:
-    numbers: Groups = {}
-    grouped, predicted = Grouped.of_truth(truth, numbers), _by_class(predictions)
-    order = np.argsort(grouped.groups, kind="stable")
-    parts = np.split(grouped.spans[order], grouped.groups[order].searchsorted(np.arange(1, len(numbers))))
-    true: defaultdict[str, dict[str, FloatArray]] = defaultdict(dict)
-    for (video, label), spans in zip(numbers, parts, strict=False):
-        true[label][video] = spans
-    ap = {}
-    for label in sorted(true):
-        if count := sum(map(len, true[label].values())):
-            ap[label] = _average_precision(_ranked_hits(true[label], predicted.get(label, {}), list(thresholds)), count)
-    if not ap:
+    true, counts = group_truth(truth), Counter[str]()
+    for (_, label), segments in true.items():
+        counts[label] += len(segments)
+    if not counts.total():
         raise InputError("the truth has no segments to score against; check the file and --subset")
-    return DetectionScores(ap)
+    scores, hits = defaultdict[str, list[float]](list), {label: [list[bool]() for _ in thresholds] for label in counts}
+    for (video, label), found in group_segments(predictions).items():
+        found.sort(key=lambda segment: -_score(segment))
+        scores[label] += map(_score, found)
+        for own, threshold in zip(hits.get(label, ()), thresholds, strict=False):
+            own += match_in_order(true.get((video, label), ()), found, threshold)
+    return DetectionScores(
+        {label: _average_precision(hits[label], scores[label], counts[label]) for label in sorted(+counts)}
+    )
 
 
-def _by_class(annotations: Annotations) -> dict[str, _ByVideo]:
-    grouped: defaultdict[str, _ByVideo] = defaultdict(lambda: defaultdict(list))
-    for name, video in annotations.items():
-        for segment in video.segments or ():
-            grouped[segment.label or ""][name].append(segment)
-    return grouped
-
-
-def _ranked_hits(true: dict[str, FloatArray], predicted: _ByVideo, thresholds: list[float]) -> NDArray[np.bool_]:
-    """Whether each prediction of one class is right [thresholds, predictions], best score first."""
-    scores, hits = [np.empty(0)], [np.empty((len(thresholds), 0), np.bool_)]
-    for video, segments in predicted.items():
-        own = np.array([1.0 if segment.score is None else segment.score for segment in segments])
-        order = np.argsort(-own, kind="stable")
-        overlaps = tiou(spans_of(segments)[order, None], true.get(video, np.empty((0, 2)))[None])
-        scores.append(own[order])
-        hits.append(claims(overlaps, thresholds))
-    return np.concatenate(hits, axis=1)[:, np.argsort(-np.concatenate(scores), kind="stable")]
+def _score(segment: Segment) -> float:
+    return 1.0 if segment.score is None else segment.score
 
 
 def claims(overlaps: FloatArray, thresholds: list[float]) -> NDArray[np.bool_]:
-    """In rank order, each prediction claims the unclaimed true segment that it overlaps most.
-
-    overlaps [predictions, true segments] -> whether each claimed one [thresholds, predictions]
-    """
+    """`match_in_order` for a table of tIoU [predictions, true segments] -> [thresholds, predictions]"""
     hits = np.zeros((len(thresholds), len(overlaps)), np.bool_)
-    rows, columns = np.nonzero(overlaps >= min(thresholds))
-    pairs = sorted(zip(rows.tolist(), (-overlaps[rows, columns]).tolist(), columns.tolist(), strict=True))
-    for level, threshold in enumerate(thresholds):
-        claimed, last_hit = set(), -1
-        for prediction, minus_overlap, target in pairs:
-            if -minus_overlap >= threshold and prediction != last_hit and target not in claimed:
-                claimed.add(target)
-                last_hit = prediction
-                hits[level, prediction] = True
+    for own, threshold in zip(hits, thresholds, strict=True):
+        free = overlaps * (overlaps >= threshold)
+        for row in np.flatnonzero(free.any(axis=1)):
+            if free[row, best := free[row].argmax()]:
+                own[row], free[:, best] = True, 0
     return hits
 
 
-def _average_precision(hits: NDArray[np.bool_], true_count: int) -> FloatArray:
-    """Area under the precision envelope, for each row of `hits`."""
+def _average_precision(listed_hits: list[list[bool]], scores: list[float], true_count: int) -> FloatArray:
+    """Area under the precision envelope, for each threshold's hits."""
+    hits = np.array(listed_hits, np.bool_)[:, np.argsort(-np.array(scores), kind="stable")]
     precision = hits.cumsum(axis=1) / np.arange(1, hits.shape[1] + 1)
     envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
     return (envelope * hits).sum(axis=1) / true_count

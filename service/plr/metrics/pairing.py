@@ -1,13 +1,9 @@
 """Deciding which videos of a truth file and a predictions file are scored against each other."""
 
 import logging
-from collections import defaultdict
 
 from plr.core.annotations import (
-    TRAINED_ON,
     Annotations,
-    Segment,
-    Video,
     in_subset,
     only_labelled,
     subsets_of,
@@ -16,6 +12,7 @@ from plr.core.annotations import (
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import VideoIds
 from plr.core.segments import check_order
+from plr.metrics.refinement import is_unrefined
 
 log = logging.getLogger(__name__)
 
@@ -23,17 +20,19 @@ log = logging.getLogger(__name__)
 def pair(
     truth: Annotations, predictions: Annotations, subset: str | None, *, quiet: bool = False
 ) -> tuple[Annotations, Annotations, str | None]:
-    """-> the truth to score against, the predictions under the truth's ids, and the subset's name"""
-    ids = VideoIds(truth)
-    found: defaultdict[str, list[Segment]] = defaultdict(list)
-    marked: dict[str, set[str]] = {kind: set() for kind in TRAINED_ON}
-    durations = {}
-    for name, video in predictions.items():
+    """-> the truth to score against, the predictions under the truth's ids, and the subset's name
+
+    `quiet` is for the file that the predictions were refined from, whose faults they show too.
+    """
+    ids, spellings = VideoIds(truth), dict[str, str]()
+    for name in predictions:
         true_name = ids.find(name) or name
-        durations[true_name] = video.duration
-        found[true_name].extend(video.segments or ())
-        if video.trained_on:
-            marked[video.trained_on].add(true_name)
+        if spellings.setdefault(true_name, name) != name:
+            raise InputError(
+                f"the predictions for {quoted([spellings[true_name], name])} are both for the true video "
+                f"{true_name!r}; give each video one id"
+            )
+    found = {true_name: predictions[name] for true_name, name in spellings.items()}
     known = {name: truth[name] for name in found if name in truth}
     if found and not known:
         raise InputError(
@@ -50,8 +49,10 @@ def pair(
     scored = without_ambiguous(only_labelled(chosen), quiet=quiet)
     if known and not known.keys() & scored.keys():
         raise InputError(f"the truth has no labels for {quoted(known, 3)} in this subset; check --subset")
-    counted = (name for name in found if name in scored or name not in truth)
-    paired = {name: Video(found[name], duration=durations[name]) for name in counted}
+    paired = {name: video for name, video in found.items() if name in scored or name not in truth}
+    named = subset if subsets_of(truth) else None
+    if quiet:
+        return scored, paired, named
     for role, annotations in (("truth", scored), ("predictions", paired)):
         _check_order(role, annotations)
     for names, consequence in (
@@ -60,10 +61,10 @@ def pair(
         (scored.keys() - found.keys(), "Not in the predictions, so their segments count as missed"),
         (_labels(paired) - _labels(scored), "Predicted classes that the truth lacks, left out of mAP"),
     ):
-        if names and not quiet:
+        if names:
             log.warning("%s: %s.", consequence, quoted(sorted(names)))
     for kind, how in (("labelled", "with their labels"), ("unlabelled", "as unlabelled videos")):
-        if (seen := marked[kind] & scored.keys()) and not quiet:
+        if seen := [name for name, video in paired.items() if video.trained_on == kind and name in scored]:
             log.warning(
                 "The model trained on %d of the %d scored videos, %s, so the scores may overstate how it does on "
                 "new ones: %s.",
@@ -72,14 +73,14 @@ def pair(
                 how,
                 quoted(sorted(seen)),
             )
-    return scored, paired, subset if subsets_of(truth) else None
+    return scored, paired, named
 
 
 def _check_order(role: str, annotations: Annotations) -> None:
     """Empty segments pass: published files hold a few, and the toolkit scores them."""
     for name, video in annotations.items():
         for number, segment in enumerate(video.segments or (), 1):
-            if segment.end < segment.start:
+            if segment.end < segment.start and not is_unrefined(segment):
                 with errors_about(f"{role}: video {name!r}: segment {number}"):
                     check_order(segment.start, segment.end)
 

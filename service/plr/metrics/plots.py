@@ -5,15 +5,18 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.collections import Collection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from plr.core.annotations import Segment
+from plr.core.annotations import Segment, spans_of
 from plr.core.arrays import FloatArray
 from plr.core.files import replacing
 from plr.core.segments import tiou
-from plr.metrics.comparison import Comparison
-from plr.metrics.refinement import calibration_error, reliability
+from plr.metrics.refinement import Comparison, calibration_error, reliability
+
+# More marks than this cannot be told apart, and would swell an .svg or .pdf, so they are drawn as pixels.
+_MOST_SHAPES = 2000
 
 
 def save_timeline(path: Path, title: str, lanes: Mapping[str, Sequence[Segment]]) -> None:
@@ -26,9 +29,16 @@ def save_timeline(path: Path, title: str, lanes: Mapping[str, Sequence[Segment]]
     for height, lane in enumerate(lanes.values()):
         bars = [(segment.start, segment.end - segment.start) for segment in lane]
         fill = [colours[segment.label or ""] for segment in lane]
-        axes.broken_barh(bars, (height - 0.35, 0.7), facecolors=fill, edgecolor="white", alpha=0.8)
-    edges = [edge for segment in next(iter(lanes.values())) for edge in (segment.start, segment.end)]
-    axes.vlines(edges, -0.5, len(lanes) - 0.5, colors="0.2", linewidth=0.6, linestyles="dotted")
+        axes.broken_barh(
+            bars,
+            (height - 0.35, 0.7),
+            facecolors=fill,
+            edgecolor="white" if len(lane) <= _MOST_SHAPES else "face",
+            alpha=0.8,
+        )
+    # In a crowd, the lines and the bars' white borders would hide the bars.
+    if len(edges := spans_of(next(iter(lanes.values()))).ravel()) <= _MOST_SHAPES:
+        axes.vlines(edges, -0.5, len(lanes) - 0.5, colors="0.2", linewidth=0.6, linestyles="dotted")
     axes.set_yticks(range(len(lanes)), list(map(_plain, lanes)))
     axes.set(title=_plain(title), xlabel="seconds", ylim=(len(lanes) - 0.5, -0.5))
     patches = [Patch(color=colour, alpha=0.8) for colour in colours.values()]
@@ -83,5 +93,7 @@ def _plain(text: str) -> str:
 
 
 def _save(figure: Figure, path: Path) -> None:
+    for marks in figure.findobj(Collection):
+        marks.set_rasterized(max(len(marks.get_paths()), np.size(marks.get_offsets()) // 2) > _MOST_SHAPES)
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=110, format=path.suffix[1:].lower())

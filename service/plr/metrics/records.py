@@ -1,17 +1,19 @@
 """Scores of whole records. A record is right if it alone matches a true one of its class, with an IoU above 0.5."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from plr.core.annotations import Annotations
-from plr.core.arrays import FloatArray, IntArray
-from plr.core.segments import RIGHT_TIOU, pairs_within, tiou
-from plr.metrics.grouping import Grouped, Groups
+from plr.core.annotations import Annotations, Segment
+from plr.core.segments import RIGHT_TIOU
+from plr.metrics.matching import group_segments, group_truth, match_best_first
 
+_ABOVE_RIGHT_TIOU = float(np.nextafter(RIGHT_TIOU, 1))
 _RESAMPLES, _DRAWS_AT_ONCE = 10_000, 2**20
 
 
@@ -64,43 +66,31 @@ class RecordScores:
 
 
 def score_records(truth: Annotations, predictions: Annotations) -> RecordScores:
-    numbers: Groups = {}
-    true, found = Grouped.of_truth(truth, numbers), Grouped.of(predictions, numbers)
+    true, found = group_truth(truth), group_segments(predictions)
     classes, recordings = defaultdict(list), defaultdict(list)
-    for (name, label), counts in zip(numbers, _match(true, found, len(numbers)), strict=True):
-        if any(counts):
+    for name, label in true | found:
+        if any(counts := _count(true.get((name, label), ()), found.get((name, label), ()))):
             classes[label].append(counts)
             recordings[name].append(counts)
     return RecordScores(*({key: Counts.total(by[key]) for key in sorted(by)} for by in (classes, recordings)))
 
 
-def _match(true: Grouped, found: Grouped, groups: int) -> Iterator[Counts]:
-    """For each group. The best overlaps are paired first."""
-    ours, theirs = pairs_within(*found, *true)
-    one, other = found.spans[ours], true.spans[theirs]
-    iou = tiou(one, other)
-    good = np.flatnonzero(iou > RIGHT_TIOU)
-    used, claimed, hits = set(), set(), []
-    for pair in good[np.argsort(-iou[good], kind="stable")].tolist():
-        if ours[pair] not in used and theirs[pair] not in claimed:
-            used.add(ours[pair])
-            claimed.add(theirs[pair])
-            hits.append(pair)
-    shared = np.minimum(one[:, 1], other[:, 1]) - np.maximum(one[:, 0], other[:, 0])
+def _count(true: Sequence[Segment], found: Sequence[Segment]) -> Counts:
+    ious = list(match_best_first(sorted(true, key=lambda segment: segment.start), found, _ABOVE_RIGHT_TIOU))
+    tp, split, merged = len(ious), _count_holders(true, found), _count_holders(found, true)
+    return Counts(tp, len(found) - tp, len(true) - tp, split, merged, sum(ious))
 
-    def holding(holders: IntArray, held: FloatArray) -> IntArray:
-        return np.flatnonzero(np.bincount(holders[shared > np.diff(held)[:, 0] / 2]) > 1)
 
-    matched, split, merged = (
-        found.groups[ours[hits]],
-        true.groups[holding(theirs, one)],
-        found.groups[holding(ours, other)],
-    )
-    tp, predicted, wanted, *rest = (
-        np.bincount(each, minlength=groups) for each in (matched, found.groups, true.groups, split, merged)
-    )
-    columns = tp, predicted - tp, wanted - tp, *rest, np.bincount(matched, iou[hits], groups)
-    return map(Counts._make, zip(*(column.tolist() for column in columns), strict=True))
+def _count_holders(holders: Sequence[Segment], parts: Sequence[Segment]) -> int:
+    """How many hold most of two or more of `parts`. To hold most of one, they must hold its middle."""
+    rows, count = sorted(((part.start + part.end) / 2, part.start, part.end) for part in parts), 0
+    for holder in holders:
+        inside = map(
+            rows.__getitem__, range(bisect_left(rows, (holder.start,)), bisect_left(rows, (holder.end, np.inf)))
+        )
+        held = (1 for _, start, end in inside if min(end, holder.end) - max(start, holder.start) > (end - start) / 2)
+        count += sum(islice(held, 2)) == 2
+    return count
 
 
 def bootstrap_interval(values: Iterable[float]) -> tuple[float, float]:

@@ -1,15 +1,90 @@
 """How much refining helped, and whether confidence means what it says."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
-from plr.core.arrays import FloatArray
-from plr.core.segments import RIGHT_TIOU, tiou
+from plr.core.annotations import Annotations, Segment, spans_of
+from plr.core.arrays import FloatArray, IntArray
+from plr.core.errors import InputError, quoted
+from plr.core.segments import RIGHT_TIOU, overlapping_pairs, tiou
 from plr.schemas.models import Change
 
 # A change in tIoU smaller than this is no change.
-NOTICEABLE = 0.01
+_NOTICEABLE = 0.01
 _BINS = 10
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # Spans [N, 2] of the segments that overlap a true one of their class, before or after.
+    truth: FloatArray
+    before: FloatArray
+    after: FloatArray
+    unmatched: int
+    # Of every segment that the model judged and gave a score.
+    confidence: FloatArray
+    right: NDArray[np.bool_]
+
+
+def compare(truth: Annotations, before: Annotations, after: Annotations) -> Comparison:
+    """The two files list each video's segments in the same order, as `plr refine` writes them."""
+    counts = [{name: len(video.segments) for name, video in file.items() if video.segments} for file in (before, after)]
+    if differing := sorted({name for name, _ in counts[0].items() ^ counts[1].items()}):
+        raise InputError(
+            f"the files before and after have different numbers of segments for {quoted(differing)}; "
+            "give --before the file that was refined"
+        )
+    numbers: dict[tuple[str, str | None], int] = {}
+    refined, groups = _number_groups(after, counts[0], numbers)
+    true, true_groups = _number_groups(truth, counts[0], numbers)
+    old, new = spans_of(_number_groups(before, counts[0], numbers)[0]), spans_of(refined)
+    in_step = (tiou(old, new) > 0) | (old == new).all(axis=1)
+    for name, own in zip(counts[0], np.split(in_step, np.cumsum([*counts[0].values()], dtype=int)), strict=False):
+        if len(own) > 1 and own.mean() < 0.5:
+            raise InputError(f"video {name!r} lists its segments in another order before and after; sort both alike")
+    meant, right = _find_meant(true_spans := spans_of(true), true_groups, old, new, groups)
+    if not (matched := meant < len(true)).any():
+        raise InputError("no segment overlaps a true one of its class; check that the files are for the same labels")
+    scores = np.array([np.nan if s.score is None or is_unrefined(s) else s.score for s in refined])
+    unmatched, scored = int((~matched).sum()), ~np.isnan(scores)
+    return Comparison(true_spans[meant[matched]], old[matched], new[matched], unmatched, scores[scored], right[scored])
+
+
+def _number_groups(
+    file: Annotations, videos: Iterable[str], numbers: dict[tuple[str, str | None], int]
+) -> tuple[list[Segment], IntArray]:
+    """The segments of `videos`, and a number for each one's video and class. `numbers` grows as they are met."""
+    rows = [(name, segment) for name in videos if name in file for segment in file[name].segments or ()]
+    groups = [numbers.setdefault((name, segment.label), len(numbers)) for name, segment in rows]
+    return [segment for _, segment in rows], np.array(groups, np.int64)
+
+
+def _find_meant(
+    true: FloatArray, true_groups: IntArray, old: FloatArray, new: FloatArray, groups: IntArray
+) -> tuple[IntArray, NDArray[np.bool_]]:
+    """-> the true span that each pair overlaps most, or `len(true)` for none, and whether the new span is right"""
+    best_fit, meant, right = np.zeros(len(new)), np.full(len(new), len(true)), np.zeros(len(new), np.bool_)
+    both = np.column_stack([np.minimum(old, new)[:, 0], np.maximum(old, new)[:, 1]])
+    # By their ranks, the edges of all groups can be laid end to end without rounding.
+    times, ranks = np.unique(np.concatenate([both, true]), return_inverse=True)
+    apart = ranks.reshape(-1, 2) + len(times) * np.concatenate([groups, true_groups])[:, None] * 1.0
+    for own, theirs, _ in overlapping_pairs(apart[: len(new)], apart[len(new) :]):
+        near = true.take(theirs, axis=0)
+        # Before and after have an equal say in which true segment was meant, so neither is favoured.
+        fit = tiou(old.take(own, axis=0), near) + (now := tiou(new.take(own, axis=0), near))
+        np.maximum.at(best_fit, own, fit)
+        winners = (fit == best_fit[own]) & (fit > 0)
+        np.minimum.at(meant, own[winners], theirs[winners])
+        right[own[now >= RIGHT_TIOU]] = True
+    return meant, right
+
+
+def is_unrefined(segment: Segment) -> bool:
+    """Such a row has the person's own edges and score, which `plr refine` could not judge."""
+    return bool(segment.extra.get("unrefined"))
 
 
 def roughen(spans: FloatArray, errors: FloatArray, extent: tuple[float, float]) -> FloatArray:
@@ -24,8 +99,8 @@ def change_in_tiou(truth: FloatArray, before: FloatArray, after: FloatArray) -> 
     return Change(
         tiou_before=float(old.mean()),
         tiou_after=float(new.mean()),
-        better=float((new > old + NOTICEABLE).mean()),
-        worse=float((new < old - NOTICEABLE).mean()),
+        better=float((new > old + _NOTICEABLE).mean()),
+        worse=float((new < old - _NOTICEABLE).mean()),
     )
 
 

@@ -80,7 +80,7 @@ def _settle(
 def _number_instants(spans: FloatArray) -> IntArray:
     """Each edge's rank in time [N, 2]. Edges that touch share one."""
     times, places = np.unique(spans, return_inverse=True)
-    return np.cumsum(np.diff(times, prepend=times[:1]) > _TOUCHING_SECONDS)[places].reshape(-1, 2)
+    return np.cumsum(np.diff(times, prepend=times[:1]) > _TOUCHING_SECONDS, dtype=np.int64)[places].reshape(-1, 2)
 
 
 def _crossed_edges(instants: IntArray, spans: FloatArray) -> IntArray:
