@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 import peers
-from plr.cli.train import parse_changes
+from plr.cli.options import parse_changes
 from plr.settings import Settings
 from plr_train.data.video import LabelledVideo
 from plr_train.options import Options

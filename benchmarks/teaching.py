@@ -32,9 +32,10 @@ from plr_train.export import load_parts
 from plr_train.model import Model, TorchNetwork
 from plr_train.options import Options
 from plr_train.stages.loop import train_run
+from plr_train.stages.run import part_of
 from plr_train.stages.schedule import Schedule
 from plr_train.stages.teacher import Teacher
-from plr_train.stages.trainer import Trainer, part_of
+from plr_train.stages.trainer import Trainer
 
 # Only the default runs calibrate confidence; comparisons rank by the weights that calibration starts from.
 QUICK = {"calibration_folds": 0}
@@ -103,7 +104,7 @@ def score(case, run, on):
             labels = pipeline.move(video, spans, labels, 0, 0).labels
         outputs = {
             "mAP": (moved.spans, moved.labels, spec.calibration.detected(moved.confidence_logits)),
-            "uncalibrated": (moved.spans, moved.labels, run.record.spec.calibration.detected(moved.confidence_logits)),
+            "uncalibrated": (moved.spans, moved.labels, run.config.spec.calibration.detected(moved.confidence_logits)),
             "detector alone": (spans, labels, scores),
         }
         for key, columns in outputs.items():
@@ -153,7 +154,7 @@ def print_cost(case):
     torch.set_num_threads(1)
     for variant in ("plr", "paper"):
         dataset, run = train(case, variant)
-        options, (learner, edges) = run.record.options, first_teacher(run)
+        options, (learner, edges) = run.config.options, first_teacher(run)
         schedule = Schedule.plan_student(dataset, options)
         plain, refining = (
             Teacher(dataset, options.model_copy(update=changes), run.result(), edges)

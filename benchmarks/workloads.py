@@ -41,9 +41,10 @@ class Workload:
     def model(self, preset="thumos14"):
         """The bundle's folder."""
         if not (folder := self.folder / preset).exists():
-            from plr_train.export import bundle_of
+            from plr_train.export.graphs import export_graphs
 
-            bundle_of(*self.network(preset)).write(folder)
+            model, spec = self.network(preset)
+            Bundle.of(spec, export_graphs(model, spec)).write(folder)
         return folder
 
     def bundle(self, preset="thumos14"):
@@ -55,7 +56,7 @@ class Workload:
         from plr_train.model import Learner, Model
         from plr_train.options import Options
         from plr_train.refiner.edges import EdgeModel
-        from plr_train.stages.spec import model_spec
+        from plr_train.stages.plan import model_spec
 
         torch.manual_seed(0)
         options, sizes = Options.preset(preset), (WIDTHS[preset], len(CLASSES))

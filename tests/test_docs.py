@@ -23,7 +23,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Installing and deploying have their own checks. The rest needs data or hosts that are not here.
 NOT_RUN_LINES = ("make ", "pip ", ". .venv", "python benchmarks/", "export PLR_LABEL_STUDIO")
 NOT_RUN_BLOCKS = ("docker ", "$JSON", "thumos14.json", "queue.internal")
-SHORT = ["steps=1", "width=8", "heads=1", "windows=[3,3]", "calibration_folds=0", "filters=2"]
+SHORT = ["steps=1", "width=8", "heads=1", "windows=[3,3]", "calibration_folds=0"]
 
 
 def examples(page):
@@ -88,7 +88,8 @@ def test_the_examples_run(page, workspace, cli, tmp_path, monkeypatch):
                 url = stack.enter_context(serving(words[words.index("--model") + 1], PLR_STORE=str(folder / "store")))
                 monkeypatch.setenv("PLR_URL", url)
             else:
-                words += [f"--set={setting}" for setting in SHORT] * (words[0] == "train")
+                settings = SHORT + ["filters=2"] * ("windows" in words)
+                words += [f"--set={setting}" for setting in settings] * (words[0] == "train")
                 words += ["--encoder", "colours.onnx"] * (words[0] in ("train", "extract") and "videos" in words)
                 assert (program, cli(*words).error) == ("plr", None), text
 

@@ -166,3 +166,34 @@ class TransformerBlock(nn.Module):
             x = pooled * mask
         x = x + self.attention_scale(self.attention(normed, mask))
         return x + self.mlp(x), mask
+
+
+class _HalfConv(TimeConv):
+    def __init__(self, layer: TimeConv, dtype: torch.dtype) -> None:
+        nn.Module.__init__(self)
+        self.conv, self.dtype = layer.conv, dtype
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, self.dtype):
+            return super().forward(x).float()
+
+
+class _HalfLinear(nn.Module):
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.weight, self.bias, self.dtype = layer.weight, layer.bias, dtype
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, self.dtype):
+            return F.linear(x, self.weight, self.bias).float()
+
+
+def with_half_precision(module: M, dtype: torch.dtype) -> M:
+    """A copy whose wide products are in `dtype`. Its weights keep their names and their float32."""
+
+    def swap(layer: nn.Module) -> nn.Module | None:
+        if isinstance(layer, TimeConv) and is_wide(layer.conv.weight.shape):
+            return _HalfConv(layer, dtype)
+        return _HalfLinear(layer, dtype) if isinstance(layer, nn.Linear) and is_wide(layer.weight.shape) else None
+
+    return swapped(module, swap)

@@ -4,8 +4,6 @@ In every network, tensors are channels-last and times are in rows.
 Axes: B videos, T rows, D model width, C classes, P pyramid points, N candidates, K votes.
 """
 
-import copy
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,13 +12,16 @@ from plr.core.arrays import FloatArray
 from plr.engine.network import Proposed, Query, Refined
 from plr.schemas.models import SignalFeatureSpec
 from plr_train.detectors.actionformer import ActionFormer
+from plr_train.detectors.base import Detector
 from plr_train.detectors.bmn import Bmn
-from plr_train.detectors.classifiers import WindowClassifiers
 from plr_train.detectors.encoder import Encoder
+from plr_train.detectors.window_classifiers import WindowClassifiers
 from plr_train.options import Options
 from plr_train.refiner.edges import EdgeModel
 from plr_train.refiner.plsr import EdgePlsr, PaperPlsr
 from plr_train.refiner.region import RegionHead
+
+DETECTORS: dict[str, type[Detector]] = {"actionformer": ActionFormer, "bmn": Bmn, "windows": WindowClassifiers}
 
 
 class Learner(nn.Module):
@@ -31,12 +32,7 @@ class Learner(nn.Module):
     ) -> None:
         super().__init__()
         self.options, self.encoder = options, Encoder(feature_width, options)
-        self.detector: ActionFormer | Bmn | WindowClassifiers
-        if options.classifiers and signal_spec:
-            lengths = options.classifiers.samples(signal_spec)[0]
-            self.detector = WindowClassifiers(signal_spec.channels, classes, lengths, options.filters)
-        else:
-            self.detector = Bmn(options) if options.detector == "bmn" else ActionFormer(classes, options)
+        self.detector = DETECTORS[options.detector](classes, options, signal_spec)
         self.region = RegionHead(classes, options)
 
 
@@ -51,21 +47,15 @@ class _EncoderWithEvidence(nn.Module):
 
 
 class Model(nn.Module):
-    """For inference. Without an edge model, the refiner has the paper's form."""
+    """For inference: `encoder`, `detector` and `refiner`. Without an edge model, the refiner has the paper's form."""
 
     def __init__(self, learner: Learner, edges: EdgeModel | None) -> None:
         super().__init__()
         self.encoder = _EncoderWithEvidence(learner.encoder, edges) if edges else learner.encoder
         self.detector, self.options = learner.detector, learner.options
         self.refiner = EdgePlsr(learner.region, edges) if edges else PaperPlsr(learner.region)
+        self.feature_moments = learner.encoder.mean.numpy(force=True), learner.encoder.std.numpy(force=True)
         self.eval()
-
-
-def as_exported(learner: Learner, edges: EdgeModel | None, options: Options) -> Model:
-    """A copy on the CPU, with plain layers in place of any that training swapped in."""
-    plain = Learner(len(learner.encoder.mean), learner.region.classes, options)
-    plain.load_state_dict(learner.state_dict())
-    return Model(plain, copy.deepcopy(edges).cpu() if edges else None)
 
 
 class TorchNetwork:

@@ -1,5 +1,10 @@
-"""Everything that decides what a training run produces. Each method and preset is a set of values for these fields."""
+"""Everything that decides what a training run produces, in groups by what it affects.
 
+`--set` and `Options.preset` take any of these names. Each method and preset is a set of values for them. The defaults
+are the `small` preset and the `plr` method.
+"""
+
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
@@ -11,45 +16,64 @@ from plr.schemas.base import parse
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
-class FirstStage(BaseModel):
-    """All that matters for learning from the labelled videos alone. The defaults are the `small` preset."""
-
+class _Group(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+
+class NetworkOptions(_Group):
+    """Which networks are trained, and the encoder that they share."""
+
+    detector: Literal["actionformer", "bmn", "windows"] = "actionformer"
     # The edge model, or the paper's offset regression.
     refiner: Literal["edges", "paper"] = "edges"
-    detector: Literal["actionformer", "bmn", "windows"] = "actionformer"
-    seed: int = Field(0, ge=0, lt=2**32)
-
     width: PositiveInt = 64
-    heads: PositiveInt = 4
-    # One attention window for each pyramid level, in that level's rows.
-    windows: tuple[PositiveInt, ...] = Field((19,) * 6, min_length=1)
     position_encoding: bool = False
     # Stretch every video to this many rows.
     resize_rows: PositiveInt | None = None
     decoding: Decoding = Decoding()
 
-    # BMN's map has spans of 1 to `durations` cells. None: cells just long enough for nearly all labelled segments.
+
+class AttentionOptions(_Group):
+    """The transformer blocks. BMN has none."""
+
+    heads: PositiveInt = 4
+    # One attention window for each pyramid level, in that level's rows.
+    windows: tuple[PositiveInt, ...] = Field((19,) * 6, min_length=1)
+
+
+class ActionFormerOptions(_Group):
+    initial_positives: PositiveFloat = 100.0
+    regression_weight: PositiveFloat = 1.0
+    label_smoothing: Share = 0.0
+
+
+class BmnOptions(_Group):
+    # The map has spans of 1 to `durations` cells. None: cells just long enough for nearly all labelled segments.
     cell_rows: PositiveInt | None = None
     durations: PositiveInt = 48
     bins: PositiveInt = 8
     # Of the sequence that is sampled, the collapsed bins, and the map's convolutions.
     map_widths: tuple[PositiveInt, PositiveInt, PositiveInt] = (32, 16, 8)
 
-    # The window classifiers: their lengths and hop in seconds, the filters of each stem, and windows a step.
+
+class WindowClassifierOptions(_Group):
+    # Their lengths and hop in seconds, the filters of each stem, and windows a step.
     scales: tuple[Annotated[float, Field(gt=0, le=600)], ...] = Field((3.0, 5.0, 8.0), min_length=1, max_length=8)
     hop: Annotated[float, Field(gt=0, le=600)] = 1.0
     filters: PositiveInt = 16
     window_batch: int = Field(48, ge=2)
 
-    # For each row network. None: half the detector's steps, from 300 (unless `steps` is set) to 600.
-    edge_steps: PositiveInt | None = None
 
+class OptimiserOptions(_Group):
+    """How long, and in what steps, the networks learn."""
+
+    seed: int = Field(0, ge=0, lt=2**32)
     # `steps` wins over `epochs`; `step_range` bounds the number that `epochs` gives.
     epochs: PositiveInt = 100
     steps: PositiveInt | None = None
     step_range: tuple[PositiveInt, PositiveInt] | None = (600, 1200)
+    # For each row network. None: half the detector's steps, from 300 (unless `steps` is set) to 600.
+    edge_steps: PositiveInt | None = None
     warmup_share: Share = 0.1
     # None: as many videos as make about two crops' worth of rows.
     batch_size: PositiveInt | None = None
@@ -57,10 +81,13 @@ class FirstStage(BaseModel):
     weight_decay: Share = 0.05
     # None: the paper's, 0.995 if under a third of the videos are labelled and otherwise 0.999.
     ema: Share | None = 0.99
-    initial_positives: PositiveFloat = 100.0
-    regression_weight: PositiveFloat = 1.0
-    label_smoothing: Share = 0.0
+    # Of the products in layers of width 256 or more. Weights, coordinates and losses stay in float32.
+    precision: Literal["float32", "bfloat16"] = "float32"
+    # torch.compile at a few padded lengths, with CUDA graphs on a GPU.
+    compile: bool = False
 
+
+class AugmentationOptions(_Group):
     crop_rows: PositiveInt = 640
     # Standard deviation of the log of the time scale.
     time_scaling: Share = 0.25
@@ -68,35 +95,38 @@ class FirstStage(BaseModel):
     channel_dropout: Share = 0.2
     feature_noise: float = Field(0.1, ge=0)
 
-    # Of the detector's products in training. Weights, coordinates and losses stay in float32.
-    precision: Literal["float32", "bfloat16"] = "float32"
-    # torch.compile at a few padded lengths, with CUDA graphs on a GPU.
-    compile: bool = False
+
+class FirstStage(
+    AugmentationOptions,
+    OptimiserOptions,
+    WindowClassifierOptions,
+    BmnOptions,
+    ActionFormerOptions,
+    AttentionOptions,
+    NetworkOptions,
+):
+    """All that matters for learning from the labelled videos alone."""
 
 
-class Options(FirstStage):
-    """The defaults are the `plr` method."""
+class StudentOptions(_Group):
+    """Stage 2, which runs if there are unlabelled videos to learn from or `student_steps` is set."""
 
-    method: Literal["plr", "paper", "mean-teacher", "supervised"] = "plr"
-
-    # Boundary synthesis: the paper's K, sigma 1 and sigma 2. With no votes, a span is read once as it is.
-    votes: int = Field(4, ge=0, le=64)
-    vote_jitter: Share = 0.05
-    vote_noise: Share = 0.01
-    # At most this many more detectors are trained, each without one fold, to calibrate confidence.
-    calibration_folds: int = Field(2, ge=0, le=4)
-
-    # The most of the student's views that are of unlabelled videos. At 0 none of them is opened.
-    unlabelled_share: Share = 0.67
-    # The first that is set decides: `student_steps`, `steps`, then `student_epochs`, which count unlabelled videos.
-    # Otherwise stage 2 is as long as stage 1, or as one such epoch.
-    student_steps: PositiveInt | None = None
-    student_epochs: PositiveInt | None = None
     student_ema: Share = 0.99
     # Whether the decay ramps up as in stage 1, so that the teacher follows the student closely at first.
     student_ramp: bool = True
     # Whether the student sees twice the videos in crops of half the length, where segments are short enough.
     short_crops: bool = True
+    # The student's views get this much more noise, a random gain on each channel (the standard deviation of
+    # its log), and up to this multiple of the difference between two videos' mean features.
+    student_noise: float = Field(0.2, ge=0)
+    student_gain: Share = 0.2
+    student_shift: float = Field(1.3, ge=0)
+
+
+class PseudoLabelOptions(_Group):
+    """How the teacher labels the unlabelled videos, and how often the student sees them."""
+
+    student_epochs: PositiveInt | None = None
     # How many times the teacher labels. None: once an epoch, within the limits of `Schedule.round_steps`.
     rounds: PositiveInt | None = 4
     # Whether the teacher refines its detections.
@@ -107,11 +137,26 @@ class Options(FirstStage):
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     # Where the coefficient of mIE ends, after starting at -1: `paper` at 1, and `to-zero` at 0.
     awl: Literal["off", "paper", "to-zero"] = "to-zero"
-    # The student's views get this much more noise, a random gain on each channel (the standard deviation of
-    # its log), and up to this multiple of the difference between two videos' mean features.
-    student_noise: float = Field(0.2, ge=0)
-    student_gain: Share = 0.2
-    student_shift: float = Field(1.3, ge=0)
+
+
+class ConfidenceOptions(_Group):
+    # Boundary synthesis: the paper's K, sigma 1 and sigma 2. With no votes, a span is read once as it is.
+    votes: int = Field(4, ge=0, le=64)
+    vote_jitter: Share = 0.05
+    vote_noise: Share = 0.01
+    # At most this many more detectors are trained, each without one fold, to calibrate confidence.
+    calibration_folds: int = Field(2, ge=0, le=4)
+
+
+class Options(ConfidenceOptions, PseudoLabelOptions, StudentOptions, FirstStage):
+    """Every option's value, as a run stores them. `preset` makes them from a user's choices."""
+
+    method: Literal["plr", "paper", "mean-teacher", "supervised"] = "plr"
+    # The most of the student's views that are of unlabelled videos. At 0 none of them is opened.
+    unlabelled_share: Share = 0.67
+    # The first that is set decides: `student_steps`, `steps`, then `student_epochs`, which count unlabelled videos.
+    # Otherwise stage 2 is as long as stage 1, or as one such epoch.
+    student_steps: PositiveInt | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -120,7 +165,9 @@ class Options(FirstStage):
 
     @model_validator(mode="after")
     def _fits(self) -> "Options":
-        if self.width % (2 * self.heads):
+        if self.width % 2:
+            raise ValueError("width must be even")
+        if self.detector != "bmn" and self.width % (2 * self.heads):
             raise ValueError("width must be a multiple of twice the number of heads")
         if not all(window % 2 for window in self.windows):
             raise ValueError("windows must be odd")
@@ -136,14 +183,38 @@ class Options(FirstStage):
 
     @classmethod
     def preset(cls, name: str, /, **changes: Any) -> "Options":
+        """A preset with some options changed. A change that would have no effect is refused."""
         if name not in PRESETS:
             raise InputError(f"there is no preset {name!r}; choose one of {quoted(PRESETS)}")
         if changes.get("detector") == "windows":
             if name != "small" or changes.get("method") in ("paper", "mean-teacher"):
                 raise InputError("--detector windows has no other preset or method; leave those out")
-            return parse(cls, changes | {"method": "supervised"})
+            changes["method"] = "supervised"
         presets = BMN_PRESETS if changes.get("detector") == "bmn" else PRESETS
-        return parse(cls, presets[name] | changes)
+        options = parse(cls, presets[name] | changes)
+        for names, unused, reason in options._unused():
+            if unused and (given := [name for name in changes if name in names]):
+                raise InputError(f"the option {given[0]} would have no effect, as {reason}; leave it out")
+        return options
+
+    def _unused(self) -> list[tuple[Iterable[str], object, str]]:
+        """Options, whether the others leave them without effect, and why."""
+        detector, supervised = self.detector, not self.unlabelled_share
+        no_teacher = f"method {self.method} with unlabelled_share 0 makes no pseudo-labels"
+        return [
+            (ActionFormerOptions.model_fields, detector != "actionformer", "it is for --detector actionformer"),
+            (BmnOptions.model_fields, detector != "bmn", "it is for --detector bmn"),
+            (WindowClassifierOptions.model_fields, detector != "windows", "it is for --detector windows"),
+            (AttentionOptions.model_fields, detector == "bmn", "BMN has no attention"),
+            (["decoding"], detector == "windows", "window classifiers are decoded by the records' policy"),
+            (["edge_steps"], self.refiner == "paper", "the paper's refiner has no edge model"),
+            (PseudoLabelOptions.model_fields, supervised, no_teacher),
+            (StudentOptions.model_fields, supervised and not self.student_steps, f"{no_teacher} and has no student"),
+            (["epochs", "step_range", "student_epochs"], self.steps, "steps is set"),
+            (["student_epochs"], self.student_steps, "student_steps is set"),
+            (["short_crops"], self.batch_size or self.resize_rows, "batch_size or resize_rows is set"),
+            (["vote_jitter", "vote_noise"], self.votes < 2, "fewer than two votes read a span undisturbed"),
+        ]
 
 
 _PLAIN = {

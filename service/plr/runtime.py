@@ -16,11 +16,10 @@ log = logging.getLogger(__name__)
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # The default search times every kernel again for each new input length. TF32 is off because
-# export checks the graphs in float32, and Winograd's convolution would amplify its rounding.
+# export checks the graphs in float32.
 _CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
-_CPU_QUOTA, _CPU_INFO = Path("/sys/fs/cgroup/cpu.max"), Path("/proc/cpuinfo")
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 CLASH = "onnxruntime and onnxruntime-gpu overwrite each other; uninstall both, then install one extra"
-_DOT_PRODUCTS = {"avx_vnni", "avx512_vnni", "asimddp"}
 
 
 def onnxruntime() -> ModuleType:
@@ -57,13 +56,6 @@ def _cores() -> int | None:
         quota, period = map(int, _CPU_QUOTA.read_text().split())
         cores = min(cores, math.ceil(quota / period))
     return cores if cores < (os.cpu_count() or 1) else None
-
-
-def has_fast_int8() -> bool:
-    """Without an instruction for dot products, int8 is no faster than float32. Only Linux tells us."""
-    with suppress(OSError):
-        return not _DOT_PRODUCTS.isdisjoint(_CPU_INFO.read_text().split())
-    return False
 
 
 def choose_device(device: Device) -> Device:

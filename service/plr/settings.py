@@ -21,7 +21,7 @@ class Compute:
     """How a model is to be run."""
 
     device: Device = "cpu"
-    precision: Literal["auto"] | Precision = "auto"
+    precision: Precision = "float32"
     threads: int | None = None
     cuda_graphs: bool = False
 
@@ -77,7 +77,9 @@ class Settings(BaseSettings):
 
     @property
     def compute(self) -> Compute:
-        return Compute(self.device, self.precision, self.threads, self.cuda_graphs)
+        # Fewer bits are faster only on some processors, so they are never chosen unasked.
+        precision = "float32" if self.precision == "auto" else self.precision
+        return Compute(self.device, precision, self.threads, self.cuda_graphs)
 
     def label_studio(self) -> tuple[str, str]:
         """Its URL and the token."""

@@ -15,7 +15,7 @@ from plr.cli.train import train
 from plr.core.errors import InputError
 from plr.core.segments import tiou
 from plr.formats.files import read_annotations
-from plr_train.detectors.classifiers import WindowClassifier
+from plr_train.detectors.window_classifiers import WindowClassifier
 
 TRUTH = clips.random_actions(9)
 SIGNAL = motion.recording(TRUTH, 40, seed=9)

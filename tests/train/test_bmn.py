@@ -1,4 +1,6 @@
 import math
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +16,10 @@ from plr.formats.files import read_annotations
 from plr.inputs.folder import FeatureFolder
 from plr_train.data.dataset import load_dataset
 from plr_train.data.synthetic import write_synthetic
-from plr_train.detectors.bmn import Bmn, candidates
+from plr_train.data.video import LabelledVideo
+from plr_train.detectors.bmn import Bmn, candidates, pool
 from plr_train.detectors.bmn_losses import balanced_loss, boundary_targets, map_targets, regression_loss
 from plr_train.detectors.bmn_matching import BoundaryMatching, sampling_weights
-from plr_train.detectors.cells import decoding_of, pool, with_cells
 from plr_train.detectors.encoder import Encoder
 from plr_train.export import export_run
 from plr_train.model import Learner, Model, TorchNetwork
@@ -34,6 +36,12 @@ def tiny(cell_rows=1, durations=12):
     return Options.preset("small", detector="bmn", method="paper", **sizes)
 
 
+def with_cells(preset, lengths):
+    spans = np.column_stack([np.zeros(len(lengths)), lengths])
+    videos = [LabelledVideo("a", Path(), 1000, spans, np.zeros(len(lengths), int))]
+    return Bmn.settle_options(Options.preset(preset, detector="bmn"), SimpleNamespace(videos=videos))
+
+
 def truth_of(*segments):
     """One video's (start, end, weight), and a slot of padding."""
     table = torch.tensor([[*segments, (0.0, 8.0, 0.0)]])
@@ -46,7 +54,7 @@ def video(rows):
 
 
 def targets(truth, rows=30, cell_rows=1):
-    maps = Bmn(tiny(cell_rows)).maps(*video(rows))
+    maps = Bmn(1, tiny(cell_rows)).maps(*video(rows))
     on_edges = boundary_targets(maps.edges, maps.mask, truth, cell_rows)
     on_map = map_targets(maps.spans, maps.inside, truth, cell_rows)
     return [column[0] for column in (*on_edges, *on_map)]
@@ -133,7 +141,7 @@ def test_candidates_are_peaks_or_above_half_the_highest():
 @pytest.mark.parametrize("rows", [1, 30])
 @pytest.mark.parametrize("segments", [[], [(-0.5, 29.5, 1)], [(0.0, 0.1, 1)], [(2.0, 9.0, 0)]])
 def test_a_batch_without_positives_gives_finite_gradients(rows, segments):
-    model = Bmn(tiny(durations=4))
+    model = Bmn(1, tiny(durations=4))
 
     model.loss(*video(rows), truth_of(*segments)).backward()
 
@@ -141,7 +149,7 @@ def test_a_batch_without_positives_gives_finite_gradients(rows, segments):
 
 
 def test_a_video_that_is_all_doubtful_teaches_nothing():
-    assert Bmn(tiny()).loss(*video(30), truth_of((-0.5, 29.5, 0))) == 0
+    assert Bmn(1, tiny()).loss(*video(30), truth_of((-0.5, 29.5, 0))) == 0
 
 
 @given(rows=st.integers(1, 50), cell_rows=st.integers(1, 4))
@@ -149,7 +157,7 @@ def test_a_video_that_is_all_doubtful_teaches_nothing():
 def test_padding_changes_neither_proposals_nor_loss(rows, cell_rows):
     options = tiny(cell_rows)
     # Seven features do not divide into four groups.
-    encoder, model, features = Encoder(7, options), Bmn(options), torch.randn(2, 60, 7)
+    encoder, model, features = Encoder(7, options), Bmn(1, options), torch.randn(2, 60, 7)
     mask, truth = torch.ones(2, 60, 1), truth_of((rows / 4, rows / 2, 1))
     mask[0, rows:] = 0
 
@@ -168,7 +176,7 @@ def test_padding_changes_neither_proposals_nor_loss(rows, cell_rows):
 @pytest.mark.parametrize(("rows", "cell_rows"), [(1, 1), (512, 1), (513, 1), (1100, 1), (1537, 3), (3300, 3)])
 def test_windows_give_what_the_whole_video_would(rows, cell_rows):
     options = tiny(cell_rows)
-    network, decoding = TorchNetwork(Model(Learner(3, 2, options), None)), decoding_of(options)
+    network, decoding = TorchNetwork(Model(Learner(3, 2, options), None)), Bmn.decoding(options)
     latent = video(rows)[0][0].numpy()
 
     def table(spans, scores):
@@ -185,14 +193,14 @@ def test_windows_give_what_the_whole_video_would(rows, cell_rows):
 
 @pytest.mark.parametrize(("lengths", "cell_rows"), [([6] * 9, 1), ([500] * 9, 11), ([90] * 99 + [600], 2)])
 def test_cells_are_just_long_enough_for_nearly_all_segments(lengths, cell_rows):
-    assert with_cells(Options.preset("small", detector="bmn"), np.array(lengths)).cell_rows == cell_rows
+    assert with_cells("small", lengths).cell_rows == cell_rows
 
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_has_a_bmn(preset):
-    options = with_cells(Options.preset(preset, detector="bmn"), np.array([10]))
+    options = with_cells(preset, [10])
 
-    spans, scores, _ = Bmn(options)(torch.randn(1, 2, options.width), torch.ones(1, 2, 1))
+    spans, scores, _ = Bmn(1, options)(torch.randn(1, 2, options.width), torch.ones(1, 2, 1))
 
     assert spans[scores[..., 0] > 0].max() == 1.5
 

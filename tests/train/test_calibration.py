@@ -13,7 +13,7 @@ from plr.engine.manifest import Logistic
 from plr.formats.files import read_annotations, write_annotations
 from plr_train.data.folds import make_folds
 from plr_train.data.video import LabelledVideo
-from plr_train.stages.logistic import fit_logistic
+from plr_train.stages.confidence import fit_logistic
 
 
 @pytest.fixture

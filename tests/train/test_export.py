@@ -18,12 +18,12 @@ from plr.schemas.tasks import DetectOptions, RefineOptions
 from plr.settings import Compute
 from plr_train.data.dataset import load_dataset
 from plr_train.export.graphs import export_graphs
+from plr_train.export.int8 import with_winograd
 from plr_train.export.parity import check_parity
 from plr_train.layers import ConvStack, TimeConv
 from plr_train.model import TorchNetwork
 from plr_train.options import Options
-from plr_train.stages.spec import model_spec
-from plr_train.winograd import with_winograd
+from plr_train.stages.plan import model_spec
 
 
 @pytest.mark.parametrize("rows", [1, 4, 7, 66])
@@ -39,9 +39,7 @@ def test_winograds_convolution_equals_the_plain_one(rows):
 
 @pytest.fixture(scope="module", params=[("small", "supervised"), ("activitynet", "paper")], ids="-".join)
 def exported(request, synthetic):
-    # The second model keeps its real width, at which export rewrites the convolutions.
-    sizes = TINY if request.param[0] == "small" else {}
-    options = Options.preset(request.param[0], method=request.param[1], **sizes)
+    options = Options.preset(request.param[0], method=request.param[1], **TINY)
     dataset = load_dataset(read_annotations(synthetic.folder / "annotations.json"), FeatureFolder(synthetic.features))
     spec = model_spec(dataset, options)
     torch.manual_seed(0)
@@ -54,7 +52,7 @@ def exported(request, synthetic):
 
 @pytest.mark.parametrize("rows", [1, 31, 33, 577, 2305, 14_000])
 def test_the_bundle_matches_torch(exported, rows):
-    assert check_parity(exported.torch, exported.onnx, exported.spec, 0, 1, [rows], [1, 500]) < 5e-4
+    assert check_parity(exported.model, exported.onnx, exported.spec, [rows], [1, 500]) < 5e-4
 
 
 def test_both_runtimes_make_the_same_labels(exported, video):
@@ -71,10 +69,10 @@ def test_both_runtimes_make_the_same_labels(exported, video):
 
 
 def test_a_wrong_graph_is_caught(exported):
-    other = TorchNetwork(random_model(exported.spec, exported.model.detector.options))
+    other = random_model(exported.spec, exported.model.options)
 
     with pytest.raises(SetupError, match="do not match torch"):
-        check_parity(other, exported.onnx, exported.spec, 0, 1)
+        check_parity(other, exported.onnx, exported.spec)
 
 
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])

@@ -4,6 +4,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from untrained import random_model
@@ -15,16 +16,15 @@ from plr.engine.bundle import Bundle
 from plr.engine.onnx_network import OnnxNetwork
 from plr.formats.files import read_annotations
 from plr.inputs.folder import FeatureFolder
-from plr.schemas.models import Int8Report, Report
-from plr.settings import Compute
+from plr.schemas.models import Report
+from plr.settings import Compute, Settings
 from plr_train.data.dataset import load_dataset
-from plr_train.export import bundle_of
+from plr_train.export.graphs import export_graphs
 from plr_train.export.parity import check_rounding
 from plr_train.layers import BranchScale
 from plr_train.options import Options
-from plr_train.stages import int8_check
+from plr_train.stages.plan import model_spec
 from plr_train.stages.schedule import Schedule
-from plr_train.stages.spec import model_spec
 from plr_train.stages.trainer import Trainer
 
 CPU = torch.device("cpu")
@@ -43,7 +43,7 @@ def wide(dataset):
     spec = model_spec(dataset, options)
     torch.manual_seed(0)
     model = random_model(spec, options)
-    bundle = bundle_of(model, spec)
+    bundle = Bundle.of(spec, export_graphs(model, spec))
     return SimpleNamespace(model=model, spec=spec, bundle=bundle, exact=OnnxNetwork(bundle, Compute()))
 
 
@@ -52,7 +52,7 @@ def test_fewer_bits_are_near_float32_and_coordinates_keep_theirs(wide, precision
     rounded = OnnxNetwork(wide.bundle, Compute(precision=precision))
     latent = np.tile(wide.exact.encode(np.ones((1, 16), np.float32)), (2100, 1))
 
-    assert 1e-6 < check_rounding(wide.exact, rounded, wide.spec, 0, 1) < error
+    assert 1e-6 < check_rounding(wide.model, rounded, wide.spec) < error
     # float16 would be a whole row out there.
     np.testing.assert_allclose(
         rounded.propose(latent).spans[2050:2100], wide.exact.propose(latent).spans[2050:2100], atol=0.1
@@ -67,7 +67,7 @@ def test_a_wrong_graph_in_fewer_bits_is_caught(wide):
     wrong = SimpleNamespace(encode=wide.exact.encode, propose=shifted)
 
     with pytest.raises(SetupError, match="in fewer bits"):
-        check_rounding(wide.exact, wrong, wide.spec, 0, 1)
+        check_rounding(wide.model, wrong, wide.spec)
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])
@@ -79,34 +79,25 @@ def test_a_wide_models_rows_do_not_depend_on_those_encoded_with_them(wide, preci
     assert refiner.refine(features, candidates) == refiner.refine(refiner.encode(features), candidates)
 
 
-@pytest.mark.parametrize(
-    ("passed", "fast", "expected"),
-    [(None, True, "float32"), (False, True, "float32"), (True, False, "float32"), (True, True, "int8")],
-)
-def test_int8_is_the_default_only_where_it_is_verified_and_faster(wide, monkeypatch, passed, fast, expected):
-    int8 = None if passed is None else Int8Report(segments=99, map_loss=0, tiou_loss=0, passed=passed)
+def test_int8_runs_only_when_asked_for_even_in_a_bundle_that_once_had_it_by_default(wide, tmp_path):
+    int8 = {"segments": 99, "map_loss": 0.0, "tiou_loss": 0.001, "passed": True}
     report = Report(videos=1, segments=1, moves_edges=True, edges=[], confidence=None, int8=int8)
-    bundle = Bundle.of(wide.spec.model_copy(update={"report": report}), wide.bundle.graphs)
-    monkeypatch.setattr("plr.engine.onnx_network.has_fast_int8", lambda: fast)
+    Bundle.of(wide.spec.model_copy(update={"report": report}), wide.bundle.graphs).write(tmp_path / "first")
+    Bundle.read(tmp_path / "first").write(tmp_path / "copy")
 
-    assert plr.Refiner(bundle, Compute()).info.precision == expected
+    auto, asked = (
+        plr.Refiner(Bundle.read(tmp_path / "copy"), Settings.load(device="cpu", precision=precision).compute).info
+        for precision in ("auto", "int8")
+    )
+
+    assert (auto.precision, asked.precision, auto.report.int8) == ("float32", "int8", int8)
 
 
-def test_int8_passes_only_with_small_losses_on_enough_segments(wide, dataset, monkeypatch):
-    monkeypatch.setattr(int8_check, "export_graphs", lambda *_: wide.bundle.graphs)
+def test_only_the_int8_graphs_have_the_convolutions_that_suit_a_cpu_alone(wide):
+    def convolutions(name):
+        return sum(node.op_type == "Conv" for node in onnx.load_from_string(wide.bundle.graphs[name]).graph.node)
 
-    def check(**limits):
-        for name, value in limits.items():
-            monkeypatch.setattr(int8_check, name, value)
-        return int8_check.check_int8([(wide.model, dataset.videos[:1])], wide.spec)
-
-    few, enough = check(MOST_MAP_LOSS=99), check(FEWEST_SEGMENTS=1)
-
-    assert few.segments == len(dataset.videos[0].labels)
-    assert (few.passed, enough.passed) == (False, True)
-    assert not check(MOST_MAP_LOSS=few.map_loss).passed
-    assert not check(MOST_MAP_LOSS=99, MOST_TIOU_LOSS=few.tiou_loss).passed
-    assert int8_check.check_int8([], wide.spec) is None
+    assert convolutions("detector") == convolutions("detector-float16") == convolutions("detector-int8") + 4
 
 
 def test_fixed_lengths_give_what_any_length_does(wide, monkeypatch):

@@ -10,9 +10,9 @@ from helpers import TINY
 from plr_train.data.video import LabelledVideo
 from plr_train.detectors.actionformer import ActionFormer, assign_targets
 from plr_train.options import Options
-from plr_train.refiner.proposals import draw_proposals
+from plr_train.refiner.region import draw_proposals
 from plr_train.spans import Truth
-from plr_train.stages.pseudo_labels import PseudoLabels, by_rank
+from plr_train.stages.teacher import PseudoLabels, by_rank
 
 
 def in_a_row(count):

@@ -23,7 +23,8 @@ from plr_train.data.dataset import load_dataset
 from plr_train.export import load_parts
 from plr_train.model import Model, TorchNetwork
 from plr_train.options import Options
-from plr_train.stages.loop import plan_run, train_run
+from plr_train.stages.loop import train_run
+from plr_train.stages.plan import plan_run
 from plr_train.stages.run import Run
 from plr_train.stages.schedule import Schedule
 from plr_train.stages.teacher import Teacher
@@ -89,6 +90,15 @@ def test_pseudo_labels_are_mostly_right(dataset, trained, truth, options):
     assert (overlaps.max(axis=1) > 0.5).mean() > 0.5
 
 
+def share_found(dataset, learner, spec):
+    """Of the true segments of a labelled video, among the detector's best 20. BMN's are named by the region head."""
+    new, pipeline = dataset.videos[0], Pipeline(TorchNetwork(Model(learner, None)), spec)
+    encoded = pipeline.encode(new.read(), spec.grid)
+    found, labels, _ = (column[:20] for column in pipeline.detections(encoded))
+    labels = pipeline.move(encoded, found, labels, 0, 0).labels
+    return (class_overlaps(spec.grid.to_rows(found), labels, new.spans, new.labels).max(axis=0) > 0.5).mean()
+
+
 @pytest.mark.parametrize("changes", [{}, {"resize_rows": 300}], ids=str)
 def test_pseudo_labels_alone_teach_a_student(dataset, trained, changes):
     spec, learner, edges = trained
@@ -100,21 +110,26 @@ def test_pseudo_labels_alone_teach_a_student(dataset, trained, changes):
     while student.step < schedule.steps:
         student.advance()
 
-    new, pipeline = dataset.videos[0], Pipeline(TorchNetwork(Model(student.average, None)), spec)
-    found, labels, _ = (column[:20] for column in pipeline.detections(pipeline.encode(new.read(), spec.grid)))
-    overlaps = class_overlaps(spec.grid.to_rows(found), labels, new.spans, new.labels)
-    assert (overlaps.max(axis=0) > 0.5).mean() >= 0.6
+    assert share_found(dataset, student.average, spec) >= 0.6
 
 
 def test_bmn_learns_from_a_teacher_that_chooses_by_rank(dataset, tmp_path):
-    options = Options(**SHORT | {"threshold": None}, detector="bmn", durations=12)
+    """The teacher is a BMN too. The student starts from nothing, and never sees a given label."""
+    sizes = {"width": 32, "durations": 16, "crop_rows": 128, "steps": 100, "learning_rate": 0.01}
+    options = Options.preset("small", detector="bmn", refiner="paper", plsr=False, rounds=1, **sizes)
+    config = plan_run(dataset, options, tmp_path)[0].config
+    options, spec = config.options, config.spec
+    first = Trainer(dataset, Schedule.plan(dataset, options), CPU)
+    schedule = replace(Schedule.plan_student(dataset, options), share=1.0, steps=200)
+    student = Trainer(dataset, schedule, CPU, Teacher(dataset, options, spec, None, fixed=first.average))
+    before = share_found(dataset, student.average, spec)
 
-    run = train_run(dataset, options, tmp_path, "cpu", quiet)
+    for trainer in (first, student):
+        while trainer.step < trainer.schedule.steps:
+            trainer.advance()
 
-    state = run.load("student")
-    assert set(state["pseudo.labels"].tolist()) <= set(range(len(dataset.classes)))
-    assert 0 < state["pseudo.weights"].count_nonzero() < len(state["pseudo.weights"])
-    assert state["history"].isfinite().all()
+    assert 0 < np.count_nonzero(student.pseudo_labels.weights) < len(student.pseudo_labels.weights)
+    assert share_found(dataset, student.average, spec) > before + 0.25
 
 
 def test_awl_favours_sure_labels_first_and_may_stop_at_zero(dataset, trained):
@@ -131,8 +146,8 @@ def test_awl_favours_sure_labels_first_and_may_stop_at_zero(dataset, trained):
 @pytest.mark.parametrize("step", [3, 5])
 def test_a_stopped_student_resumes_to_the_same_model_and_log(dataset, whole_run, tmp_path, monkeypatch, step):
     """Between two rounds of labels, and within one."""
-    monkeypatch.setattr("plr_train.stages.loop._CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("plr_train.stages.loop.time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr("plr_train.stages.training._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("plr_train.stages.training.time", SimpleNamespace(monotonic=lambda: 0))
 
     def stop(*at):
         if at[:2] == ("student", step):
@@ -217,9 +232,9 @@ def test_supervised_training_never_opens_the_features_of_hidden_videos(cli, synt
     assert "not an .npy array" in default.error
 
 
-@pytest.mark.parametrize(("videos", "stand_in"), [(2, ["0-first", "0-student"]), (4, ["0-1-2-3-student"])])
+@pytest.mark.parametrize(("videos", "holdout"), [(2, ["0-first", "0-student"]), (4, ["0-1-2-3-student"])])
 def test_calibration_uses_the_final_teacher_only_if_several_videos_show_each_class(
-    synthetic, truth, tmp_path, videos, stand_in
+    synthetic, truth, tmp_path, videos, holdout
 ):
     given, others = dict(list(truth.items())[:videos]), dict.fromkeys(list(truth)[-4:], Video(None))
     dataset, stages = load_dataset(given, FeatureFolder(synthetic.features), unlabelled=others), {}
@@ -229,7 +244,7 @@ def test_calibration_uses_the_final_teacher_only_if_several_videos_show_each_cla
     )
 
     found = [stage.removeprefix("detector-without-fold-") for stage in stages if "without" in stage]
-    assert found == stand_in
+    assert found == holdout
 
 
 def test_a_loss_that_is_not_finite_names_its_video(dataset, tmp_path):
@@ -255,7 +270,7 @@ def test_only_plr_trains_the_region_head_on_unlabelled_views(dataset, method, le
 def test_the_papers_values_are_its_methods_defaults(dataset, tmp_path):
     options = Options.preset("thumos14", method="paper")
     few, many = (
-        plan_run(replace(dataset, unlabelled=dataset.unlabelled * copies), options, tmp_path)[0].record.options
+        plan_run(replace(dataset, unlabelled=dataset.unlabelled * copies), options, tmp_path)[0].config.options
         for copies in (6, 1)
     )
 

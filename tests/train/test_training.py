@@ -1,3 +1,4 @@
+import json
 import shutil
 from dataclasses import replace
 
@@ -10,11 +11,15 @@ from hypothesis import strategies as st
 from helpers import TINY
 from plr.core.annotations import Segment, Video
 from plr.core.errors import BundleError
+from plr.engine.bundle import Bundle
+from plr.engine.onnx_network import OnnxNetwork
 from plr.formats.files import read_annotations
 from plr.inputs.folder import FeatureFolder
+from plr.settings import Compute
 from plr_train.data.augment import corrupt, draw_view
 from plr_train.data.dataset import load_dataset
 from plr_train.data.video import LabelledVideo
+from plr_train.export import export_run, load_weights
 from plr_train.options import Options
 from plr_train.stages.loop import train_run
 from plr_train.stages.run import Run
@@ -39,18 +44,18 @@ def quiet(*_):
 
 @pytest.mark.parametrize(("stage", "step"), [("detector", 4), ("edges", 14), ("detector-without", 4)])
 def test_a_stopped_run_resumes_to_the_same_model(dataset, whole_run, tmp_path, monkeypatch, stage, step):
-    monkeypatch.setattr("plr_train.stages.loop._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("plr_train.stages.training._CHECKPOINT_SECONDS", 0)
 
     def stop(title, done, *_):
         if title.startswith(stage) and done == step:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train_run(dataset, whole_run.record.options, tmp_path, "cpu", stop)
+        train_run(dataset, whole_run.config.options, tmp_path, "cpu", stop)
     with pytest.raises(BundleError, match="has not finished"):
         Run.find(tmp_path).result()
     seen = []
-    resumed = train_run(dataset, whole_run.record.options, tmp_path, "cpu", lambda *step: seen.append(step[:2]))
+    resumed = train_run(dataset, whole_run.config.options, tmp_path, "cpu", lambda *step: seen.append(step[:2]))
 
     assert ("detector", 1) not in seen
     assert (("edges", 1) in seen) == (stage == "detector")
@@ -60,7 +65,7 @@ def test_a_stopped_run_resumes_to_the_same_model(dataset, whole_run, tmp_path, m
 
 
 def test_another_seed_is_another_run(dataset, whole_run):
-    options = whole_run.record.options.model_copy(update={"seed": 1})
+    options = whole_run.config.options.model_copy(update={"seed": 1})
 
     other = train_run(dataset, options, whole_run.folder.parent, "cpu", quiet)
 
@@ -70,6 +75,35 @@ def test_another_seed_is_another_run(dataset, whole_run):
     )
     with pytest.raises(BundleError, match="several runs"):
         Run.find(whole_run.folder.parent)
+
+
+def test_a_run_is_found_by_its_content_whatever_its_name_and_the_order_of_its_fields(dataset, whole_run, tmp_path):
+    folder = shutil.copytree(whole_run.folder, tmp_path / "named otherwise")
+    (folder / "run.json").write_text(json.dumps(json.loads((folder / "run.json").read_text()), sort_keys=True))
+    (folder / "result.json").unlink()
+    stages = set()
+
+    resumed = train_run(dataset, whole_run.config.options, tmp_path, "cpu", lambda stage, *_: stages.add(stage))
+
+    assert (resumed.folder, resumed.result()) == (folder, whole_run.result())
+    assert not stages & {"detector", "edges"}
+
+
+def test_the_torch_weights_of_a_model_are_those_of_the_run_that_it_was_made_from(dataset, whole_run, tmp_path):
+    runs = shutil.copytree(whole_run.folder, tmp_path / "runs" / "first").parent
+    other = train_run(dataset, whole_run.config.options.model_copy(update={"seed": 2}), runs, "cpu", quiet)
+    export_run(Run.find(runs / "first"), tmp_path)
+    rows = dataset.videos[0].read()
+    served = OnnxNetwork(Bundle.read(tmp_path), Compute()).encode(rows)
+
+    def difference(folder):
+        latent = load_weights(folder).encoder(torch.from_numpy(rows)[None], torch.ones(1, len(rows), 1))
+        return abs(latent[0].detach().numpy() - served).max()
+
+    assert difference(str(tmp_path)) == difference(runs / "first") < 1e-3 < 0.1 < difference(other.folder)
+    other.unfinish()
+    with pytest.raises(BundleError, match="has not finished"):
+        load_weights(other.folder)
 
 
 def test_a_damaged_checkpoint_is_refused(whole_run, tmp_path):
@@ -111,6 +145,7 @@ def test_videos_without_segments_one_row_and_one_class_train(tmp_path):
         ("train_00,500,600,a", ["--rate", 4], "wholly outside"),
         ("train_00,,,", ["--rate", 4], "no labelled segments"),
         ("train_00,1,5,a", ["--preset", "huge"], "no preset 'huge'"),
+        ("train_00,1,5,a", ["--set", "filters=2"], "filters would have no effect, as it is for --detector windows"),
         ("train_00,1,5,a", ["--set", "stpes=5"], "stpes: there is no such field"),
     ],
 )

@@ -37,7 +37,7 @@ def segment_count(videos: Sequence[LabelledVideo]) -> int:
     return sum(len(video.labels) for video in videos)
 
 
-def familiar(folds: Folds) -> Folds:
+def with_known_classes(folds: Folds) -> Folds:
     """Of each fold, the videos whose classes the other folds mostly show, as training does for a user's videos."""
     kept = []
     for index, fold in enumerate(folds):

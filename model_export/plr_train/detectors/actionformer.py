@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from plr.engine.manifest import CHUNK_ROWS, Decoding, Windowing
+from plr_train.detectors.base import Detector
 from plr_train.layers import ConvStack, TimeConv, TransformerBlock, unpadded
 from plr_train.options import Options
 from plr_train.spans import Truth, diou_loss
@@ -26,8 +28,10 @@ class Points(NamedTuple):
     strides: Tensor  # [P]
 
 
-class ActionFormer(nn.Module):
-    def __init__(self, classes: int, options: Options) -> None:
+class ActionFormer(Detector):
+    faster_precisions = ("float16", "int8")
+
+    def __init__(self, classes: int, options: Options, *_: object) -> None:
         super().__init__()
         width, self.options = options.width, options
         self.blocks = nn.ModuleList(
@@ -43,6 +47,15 @@ class ActionFormer(nn.Module):
         nn.init.constant_(self.class_out.conv.bias, math.log(_CLASS_PRIOR / (1 - _CLASS_PRIOR)))
         # A distance that starts below zero at every point would get no gradient through the ReLU.
         nn.init.ones_(self.span_out.conv.bias)
+
+    @staticmethod
+    def decoding(options: Options) -> Decoding:
+        """The parts begin on a point of every level, and overlap by all that a point sees."""
+        stride = 2 ** (len(options.windows) - 1)
+        # The blocks' reach doubles with each level, and the heads add three points.
+        reach = (2 * (max(options.windows) // 2 + 2) + 3) * stride
+        windowing = Windowing(rows=math.lcm(CHUNK_ROWS, stride), before=reach, after=reach)
+        return options.decoding.model_copy(update={"windowing": windowing})
 
     def points(self, latent: Tensor, mask: Tensor) -> Points:
         values, masks, rows, levels = [], [], [], []

@@ -1,34 +1,58 @@
 """A pretrained image model -> an ONNX graph from pictures to features, which the service runs without torch."""
 
-import json
 import logging
-from pathlib import Path
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from plr.core.errors import InputError, SetupError, missing_extra
 from plr.runtime import open_session
 from plr.settings import Compute
+from plr_train.detectors.base import Signature
 from plr_train.export.graphs import to_onnx
 from plr_train.export.parity import TOLERANCE
 
 log = logging.getLogger(__name__)
 
+_PROCESSOR_FILES = "preprocessor_config.json", "processor_config.json"
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class _FrameEncoder(nn.Module):
-    def __init__(self, model: nn.Module, mean: Tensor, std: Tensor) -> None:
+    def __init__(self, model: nn.Module, mean: Sequence[float], std: Sequence[float], bgr: bool = False) -> None:
         super().__init__()
-        self.model, self.mean, self.std = model, nn.Buffer(255 * mean), nn.Buffer(255 * std)
+        self.model, self.bgr = model, bgr
+        self.mean, self.std = nn.Buffer(255 * torch.tensor(mean)), nn.Buffer(255 * torch.tensor(std))
 
     def forward(self, pictures: Tensor) -> Tensor:
         """[N, size, size, 3] of uint8 -> [N, width]: the mean over the picture, and a transformer's class token"""
-        hidden = self.model(((pictures.float() - self.mean) / self.std).permute(0, 3, 1, 2)).last_hidden_state
+        pixels = pictures.float().flip(3) if self.bgr else pictures.float()
+        hidden = self.model(((pixels - self.mean) / self.std).permute(0, 3, 1, 2)).last_hidden_state
         if hidden.dim() == 4:
             return hidden.mean(dim=(2, 3))
         return torch.cat([hidden[:, 0], hidden[:, 1:].mean(dim=1)], dim=1)
+
+
+def _preprocessing(name: str) -> tuple[Sequence[float], Sequence[float], bool]:
+    """The mean and spread that the model's own processor takes from colours of 0 to 1, and whether it makes them BGR.
+
+    They are read off what it does to plain pictures, as each kind of processor has its own settings and defaults.
+    """
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
+    from transformers.utils import cached_file
+
+    if not any(cached_file(name, file, _raise_exceptions_for_missing_entries=False) for file in _PROCESSOR_FILES):
+        log.warning("%s was saved without an image processor, so its pictures are normalised as for ImageNet.", name)
+        return *_IMAGENET, False
+    processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False, backend="pil")
+    pictures = [np.full((64, 64, 3), colour, np.uint8) for colour in (0, 255, (255, 0, 0))]
+    pixels = processor(pictures, return_tensors="np")["pixel_values"].astype(np.float64)
+    black, white, red = pixels[..., pixels.shape[-2] // 2, pixels.shape[-1] // 2].reshape(3, 3)
+    # Five digits leave out the processor's float32 rounding, so a model gives the same graph on every machine.
+    mean, std = ([float(f"{value:.5g}") for value in values / (white - black)] for values in (0 - black, 1))
+    return mean, std, bool(red[2] != black[2])
 
 
 def export_frame_encoder(name: str, size: int) -> bytes:
@@ -42,20 +66,16 @@ def export_frame_encoder(name: str, size: int) -> bytes:
     log.info("Preparing the encoder %s.", name)
     try:
         model = transformers.AutoModel.from_pretrained(name, use_safetensors=True, trust_remote_code=False)
-        described = transformers.utils.cached_file(
-            name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
-        )
+        preprocessing = _preprocessing(name)
     except (OSError, ValueError, ImportError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"the encoder {name!r} cannot be loaded ({cause}); check --encoder and the network") from None
-    given = json.loads(Path(described).read_text()) if described else {}
-    moments = given.get("image_mean", _IMAGENET[0]), given.get("image_std", _IMAGENET[1])
-    encoder = _FrameEncoder(getattr(model, "vision_model", model).float(), *map(torch.tensor, moments)).eval()
+    encoder = _FrameEncoder(getattr(model, "vision_model", model).float(), *preprocessing).eval()
     pictures = torch.randint(256, (3, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     try:
         with torch.no_grad():
             expected = encoder(pictures)
-        graph = to_onnx(encoder, {"pictures": pictures[:2]}, ["features"], {"pictures": {0: "frames"}})
+        graph = to_onnx(encoder, Signature({"pictures": pictures[:2]}, ["features"], {"pictures": {0: "frames"}}))
     except Exception as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{name} takes no pictures of {size} pixels ({cause}); change --size or --encoder") from None

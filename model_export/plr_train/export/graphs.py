@@ -2,69 +2,62 @@
 
 import io
 import warnings
-from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from plr.engine.manifest import ModelSpec, Part, graph_name
-from plr.engine.network import QUERY_INPUTS, Proposed, Refined, fixed_draws
+from plr.engine.network import QUERY_INPUTS, Refined, fixed_draws
 from plr.settings import Precision
+from plr_train.detectors.base import Signature
+from plr_train.export.int8 import with_int8, with_winograd
+from plr_train.layers import WIDE, with_half_precision
 from plr_train.model import Model
-from plr_train.precision import with_int8, with_short_floats
-from plr_train.winograd import with_winograd
 
 _OPSET = 20
 # Traced at sizes that the parity check does not use.
 _VIDEOS, _ROWS, _CANDIDATES = 2, 71, 7
 
 
-def export_graphs(model: Model, spec: ModelSpec, *others: Precision) -> dict[str, bytes]:
-    """In float32. The encoder and the detector also come in the `others`."""
+def export_graphs(model: Model, spec: ModelSpec) -> dict[str, bytes]:
+    """In float32. The encoder and the detector also come in the precisions that they gain from."""
     features, mask = torch.zeros(_VIDEOS, _ROWS, spec.width), torch.ones(_VIDEOS, _ROWS, 1)
     latent = torch.zeros(_VIDEOS, _ROWS, model.encoder(features[:, :1], mask[:, :1]).shape[2])
     spans = torch.tensor([0.0, 9.0]).repeat(_VIDEOS, _CANDIDATES, 1)
     labels = torch.zeros(_VIDEOS, _CANDIDATES, dtype=torch.int64)
-    query = spans, labels, torch.ones(1), torch.ones(1), *map(torch.from_numpy, fixed_draws(spec.synthesis))
-    asked = dict(zip(QUERY_INPUTS, query, strict=True))
-    graphs = {"refiner": _export(model.refiner, {"rows": latent, "mask": mask, **asked}, Refined._fields)}
-    wide: dict[Part, tuple[nn.Module, Tensor, Sequence[str]]] = {
-        "encoder": (model.encoder, features, ["latent"]),
-        "detector": (model.detector, latent, Proposed._fields),
+    shared = torch.ones(1), torch.ones(1), *map(torch.from_numpy, fixed_draws(spec.synthesis))
+    asked = {"rows": latent, "mask": mask, "spans": spans, "labels": labels}
+    signature = Signature.by_video(asked, Refined._fields, **dict(zip(QUERY_INPUTS[2:], shared, strict=True)))
+    graphs = {"refiner": to_onnx(model.refiner, signature)}
+    wide: dict[Part, tuple[nn.Module, Signature]] = {
+        "encoder": (model.encoder, Signature.by_video({"rows": features, "mask": mask}, ["latent"])),
+        "detector": (model.detector, model.detector.signature(latent)),
     }
-    if spec.classifiers and spec.signal_spec:
-        windows = torch.zeros(_CANDIDATES, spec.classifiers.longest(spec.signal_spec), spec.signal_spec.channels)
-        axes = {name: {0: "windows"} for name in ("windows", "chances")}
-        graphs["detector"] = to_onnx(wide.pop("detector")[0], {"windows": windows}, ["chances"], axes)
-    for part, (module, rows, outputs) in wide.items():
-        inputs = {"rows": rows, "mask": mask}
-        graphs[part] = _export(with_winograd(module), inputs, outputs)
-        if "int8" in others:
-            graphs[graph_name(part, "int8")] = with_int8(graphs[part])
-        if "float16" in others:
-            graphs[graph_name(part, "float16")] = _export(with_short_floats(module, torch.float16), inputs, outputs)
+    for part, (module, signature) in wide.items():
+        graphs[part] = to_onnx(module, signature)
+        if "int8" in other_precisions(model):
+            graphs[graph_name(part, "int8")] = with_int8(to_onnx(with_winograd(module), signature))
+        if "float16" in other_precisions(model):
+            graphs[graph_name(part, "float16")] = to_onnx(with_half_precision(module, torch.float16), signature)
     return graphs
 
 
-def _export(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> bytes:
-    batched = [name for name in (*inputs, *outputs) if name not in ("tolerance", "trust", "jitter", "noise")]
-    return to_onnx(module, inputs, outputs, {name: {0: "videos", 1: f"{name}_count"} for name in batched})
+def other_precisions(model: Model) -> tuple[Precision, ...]:
+    return model.detector.faster_precisions if model.options.width >= WIDE else ()
 
 
-def to_onnx(
-    module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str], axes: dict[str, dict[int, str]]
-) -> bytes:
+def to_onnx(module: nn.Module, signature: Signature) -> bytes:
     graph = io.BytesIO()
     # The tracing exporter takes about a second where the torch.export one takes most of a minute.
     # It can freeze a length without a word, which is what the parity check is there to catch.
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             module.eval(),
-            tuple(inputs.values()),
+            tuple(signature.example_inputs.values()),
             graph,  # type: ignore[arg-type]
-            input_names=list(inputs),
-            output_names=list(outputs),
-            dynamic_axes=axes,
+            input_names=list(signature.example_inputs),
+            output_names=list(signature.outputs),
+            dynamic_axes=signature.axes,
             opset_version=_OPSET,
             dynamo=False,
         )

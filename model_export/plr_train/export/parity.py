@@ -1,4 +1,4 @@
-"""Holding one implementation of the networks against another."""
+"""Holding the exported networks against torch's."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from plr.core.arrays import FloatArray
 from plr.core.errors import SetupError
 from plr.engine.manifest import ModelSpec
 from plr.engine.network import Network, Query, fixed_draws
-from plr.inputs.signals.features import samples_in, windows_at
+from plr_train.model import Model, TorchNetwork
 
 LENGTHS = (1, 31, 33, 577, 2305)
 # As a share of an output's largest value. Rounding stays far below this, and a wrong graph far above.
@@ -17,30 +17,15 @@ ROUNDING_TOLERANCE = 0.25
 
 
 def check_parity(
-    reference: Network,
-    exported: Network,
-    spec: ModelSpec,
-    mean: FloatArray,
-    std: FloatArray,
-    lengths: Iterable[int] = LENGTHS,
-    counts: Iterable[int] = (1, 50),
+    model: Model, exported: Network, spec: ModelSpec, lengths: Iterable[int] = LENGTHS, counts: Iterable[int] = (1, 50)
 ) -> float:
-    """Compare all outputs on random features of this mean and spread -> the largest relative difference"""
+    """Compare all outputs on random features -> the largest relative difference"""
+    reference = TorchNetwork(model)
     rng = np.random.default_rng(0)
     tolerance, evidence_scale = np.array([[0.1], [1.0]], np.float32)
-    # A windowed detector never sees more than one window, and its memory is sized for that.
-    most = window.before + window.rows + window.after if (window := spec.decoding.windowing) else None
     worst = 0.0
     for rows in lengths:
-        features = (mean + std * rng.standard_normal((rows, spec.width))).astype(np.float32)
-        latent = reference.encode(features)
-        pairs = [(latent, exported.encode(features))]
-        if spec.classifiers and spec.signal_spec:
-            samples, length = samples_in(features, spec.signal_spec), spec.classifiers.longest(spec.signal_spec)
-            windows = windows_at(samples, np.arange(min(rows, 32)) * spec.signal_spec.samples, length)
-            pairs.append((reference.classify(windows), exported.classify(windows)))
-        else:
-            pairs += zip(reference.propose(latent[:most]), exported.propose(latent[:most]), strict=True)
+        latent, pairs = _encoder_and_detector_outputs(model, exported, spec, rows, rng)
         for count in counts:
             starts = rng.uniform(-0.5, rows - 1, count)
             spans = np.stack([starts, starts + rng.uniform(0.5, min(rows, 200), count)], axis=1)
@@ -62,18 +47,25 @@ def check_parity(
     return worst
 
 
-def check_rounding(exact: Network, rounded: Network, spec: ModelSpec, mean: FloatArray, std: FloatArray) -> float:
+def check_rounding(model: Model, rounded: Network, spec: ModelSpec) -> float:
     """The same for graphs in fewer bits, which only have to be near -> the largest relative error of an output"""
     rows = LENGTHS[3]
-    features = (mean + std * np.random.default_rng(0).standard_normal((rows, spec.width))).astype(np.float32)
-    latent = exact.encode(features)
-    ours, theirs = exact.propose(latent), rounded.propose(latent)
-    reaches = [found.spans - ours.anchors[:, None] for found in (ours, theirs)]
-    pairs = [(latent, rounded.encode(features)), (ours.scores, theirs.scores), (reaches[0], reaches[1])]
+    _, pairs = _encoder_and_detector_outputs(model, rounded, spec, rows, np.random.default_rng(0))
     worst = np.max([np.linalg.norm(b - a) / np.maximum(np.linalg.norm(a), 1) for a, b in pairs])
     if not worst <= ROUNDING_TOLERANCE:
         raise _mismatch(rows, f"an error of {worst:.1e} in fewer bits")
     return float(worst)
+
+
+def _encoder_and_detector_outputs(
+    model: Model, exported: Network, spec: ModelSpec, rows: int, rng: np.random.Generator
+) -> tuple[FloatArray, list[tuple[FloatArray, FloatArray]]]:
+    """On random features with the training set's mean and spread -> torch's latent, and each output from both"""
+    reference, (mean, std) = TorchNetwork(model), model.feature_moments
+    features = (mean + std * rng.standard_normal((rows, spec.width))).astype(np.float32)
+    latent = reference.encode(features)
+    ours, theirs = (model.detector.outputs(network, spec, features, latent) for network in (reference, exported))
+    return latent, [(latent, exported.encode(features)), *zip(ours, theirs, strict=True)]
 
 
 def _mismatch(rows: int, what: str) -> SetupError:

@@ -24,8 +24,8 @@ class Evidence(NamedTuple):
     """What is known about each row of a video."""
 
     by_class: Tensor  # [B, T, C + 1, 3]: the chance of the class, of its start and of its end
-    look: Tensor  # [B, T, W]: the features, in few dimensions
-    mix: Tensor  # [B, T, W']: the square roots of the class chances, likewise
+    feature_sketch: Tensor  # [B, T, W]: the features, in few dimensions
+    class_sketch: Tensor  # [B, T, W']: the square roots of the class chances, likewise
 
 
 def to_bin(offset: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ def to_bin(offset: Tensor) -> Tensor:
     return (offset / REACH + 1) * ((BINS - 1) / 2)
 
 
-def with_learnt(cues: Tensor, learnt: Tensor) -> Tensor:
+def with_row_net_cues(cues: Tensor, learnt: Tensor) -> Tensor:
     """`cues`, with those of the row networks taken from `learnt`."""
     return torch.cat([cues[..., :_PLAIN_CUES], learnt[..., _PLAIN_CUES:]], dim=-1)
 
@@ -52,7 +52,7 @@ def _contrasts() -> Tensor:
     return torch.cat(parts)
 
 
-class WindowCues(nn.Module):
+class EdgeCues(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.offsets = nn.Buffer(torch.linspace(-REACH, REACH, BINS), persistent=False)
@@ -73,10 +73,10 @@ class WindowCues(nn.Module):
         inside = spans[..., :1] + self.inside * length(spans)
         cues = [
             torch.stack([in_video, self.inward.expand_as(at)], dim=4),
-            self._distances(evidence.look, rows, at, inside),
+            self._distances(evidence.feature_sketch, rows, at, inside),
             torch.stack([own[..., 0], (own[..., 0] + 1e-2).log() / 3, anyone[..., 0]], dim=4),
             (edges + 1e-3).log() / 3 + 1,
-            self._distances(evidence.mix, rows, at, inside),
+            self._distances(evidence.class_sketch, rows, at, inside),
         ]
         return torch.cat(cues, dim=4)
 
@@ -89,7 +89,7 @@ class WindowCues(nn.Module):
         return torch.stack([from_inside - 1, from_inside - from_outside, *changes], dim=4)
 
 
-class WindowNet(nn.Module):
+class CueNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         # The windows are the lines of one image, which spares ONNX Runtime a transpose around every layer.

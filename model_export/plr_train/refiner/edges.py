@@ -1,6 +1,6 @@
-"""The edge model: row networks and window networks, one of each for every fold of the labelled videos.
+"""The edge model: row networks and cue networks, one of each for every fold of the labelled videos.
 
-A member never trains on its fold. The window networks therefore learn from row evidence that is as
+A member never trains on its fold. The cue networks therefore learn from row evidence that is as
 doubtful as it will be on a new video, and the members together have seen every video.
 """
 
@@ -8,14 +8,15 @@ import copy
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from plr_train.refiner.edge_cues import REACH, Evidence, WindowCues, WindowNet, with_learnt
+from plr_train.refiner.edge_cues import REACH, CueNet, EdgeCues, Evidence, with_row_net_cues
 from plr_train.refiner.posterior import likely_growth, locate
-from plr_train.refiner.prototypes import Prototypes
 from plr_train.refiner.rows import RowNet
 from plr_train.spans import length, read_inside, widened
 
-_LOOK_WIDTH, _MIX_WIDTH = 64, 16
+_FEATURE_SKETCH_WIDTH, _CLASS_SKETCH_WIDTH = 64, 16
+_SHARPNESS = 4.0
 
 
 def _sketch(inputs: int, outputs: int) -> Tensor:
@@ -25,28 +26,65 @@ def _sketch(inputs: int, outputs: int) -> Tensor:
     return torch.linalg.qr(torch.randn(inputs, outputs)).Q.contiguous()
 
 
+def describe_spans(feature_sketch: Tensor, rows: Tensor, spans: Tensor) -> Tensor:
+    """feature_sketch [B, T, W], spans [B, N, 2] -> [B, N, 3, W]"""
+    read = read_inside(feature_sketch, spans, rows)
+    mean = read.mean(dim=2)
+    spread = ((read - mean[:, :, None]) ** 2).mean(dim=2).add(1e-6).sqrt()
+    there_and_back = read[:, :, 3:-3].mean(dim=2) - (read[:, :, :2] + read[:, :, -2:]).mean(dim=2) / 2
+    return torch.stack([mean, F.normalize(spread, dim=2), F.normalize(there_and_back, dim=2, eps=1e-2)], dim=2)
+
+
+class Prototypes(nn.Module):
+    """Each class's typical span: its mean features, which dimensions vary in it, and along which line it moves.
+
+    Plain averages tell classes apart from one or two videos better than a network does.
+    """
+
+    def __init__(self, classes: int, width: int) -> None:
+        super().__init__()
+        self.centre = nn.Buffer(torch.zeros(3, width))
+        self.directions = nn.Buffer(torch.zeros(3, width, classes))
+
+    def fit(self, descriptions: Tensor, labels: Tensor) -> None:
+        """descriptions [G, 3, W] of labelled segments. A class without any is like no span."""
+        members = F.one_hot(labels, self.directions.shape[2]).float()
+        means = descriptions.permute(1, 2, 0) @ F.normalize(members, p=1, dim=0)
+        present = members.amax(dim=0)
+        self.centre.copy_(means.sum(dim=2) / present.sum())
+        self.centre[2] = 0
+        self.directions.copy_(F.normalize(means - self.centre[..., None], dim=1, eps=1e-3) * present)
+
+    def forward(self, feature_sketch: Tensor, rows: Tensor, spans: Tensor) -> Tensor:
+        """-> the chance of each class [B, N, C]"""
+        parts = F.normalize(describe_spans(feature_sketch, rows, spans) - self.centre, dim=3, eps=1e-3).unbind(dim=2)
+        mean, spread, line = (part @ self.directions[index] for index, part in enumerate(parts))
+        # A repetition may be labelled from either end of its movement.
+        return (_SHARPNESS * (mean + spread + line.abs())).softmax(dim=2)
+
+
 class EdgeModel(nn.Module):
     def __init__(self, feature_width: int, classes: int, members: int) -> None:
         super().__init__()
         self.classes = classes
         self.row_nets = nn.ModuleList(RowNet(feature_width, classes) for _ in range(members))
-        self.window_nets = nn.ModuleList(WindowNet() for _ in range(members))
-        self.cues = WindowCues()
-        self.look = nn.Buffer(_sketch(feature_width, _LOOK_WIDTH))
-        self.mix = nn.Buffer(_sketch(classes + 1, _MIX_WIDTH))
-        self.prototypes = Prototypes(classes, self.look.shape[1])
+        self.cue_nets = nn.ModuleList(CueNet() for _ in range(members))
+        self.cues = EdgeCues()
+        self.feature_sketch = nn.Buffer(_sketch(feature_width, _FEATURE_SKETCH_WIDTH))
+        self.class_sketch = nn.Buffer(_sketch(classes + 1, _CLASS_SKETCH_WIDTH))
+        self.prototypes = Prototypes(classes, self.feature_sketch.shape[1])
         # The mean and spread of each class's log length, in rows.
         self.lengths = nn.Buffer(torch.ones(classes, 2))
         # 0 for a class whose segments come mostly from one video. What the row networks learn of its edges
         # may be that video's habit, and no other video can tell, so it goes by the features alone, and not far.
         self.confirmed = nn.Buffer(torch.ones(classes))
-        self.width = 3 * (classes + 1) + self.look.shape[1] + self.mix.shape[1]
+        self.width = 3 * (classes + 1) + self.feature_sketch.shape[1] + self.class_sketch.shape[1]
 
     def member(self, index: int) -> "EdgeModel":
         """A copy to which fold `index` is new."""
         alone = copy.deepcopy(self)
         alone.row_nets = nn.ModuleList([alone.row_nets[index]])
-        alone.window_nets = nn.ModuleList([alone.window_nets[index]])
+        alone.cue_nets = nn.ModuleList([alone.cue_nets[index]])
         return alone
 
     def forward(self, normalised: Tensor, mask: Tensor) -> Tensor:
@@ -55,11 +93,18 @@ class EdgeModel(nn.Module):
         chances = torch.stack([logits.softmax(dim=2) for logits, _ in outputs]).mean(dim=0)
         edges = torch.stack([logits for _, logits in outputs]).sigmoid().mean(dim=0)
         by_class = torch.cat([chances[..., None], edges], dim=3)
-        return torch.cat([by_class.flatten(2), normalised @ self.look, chances.sqrt() @ self.mix], dim=2) * mask
+        return (
+            torch.cat(
+                [by_class.flatten(2), normalised @ self.feature_sketch, chances.sqrt() @ self.class_sketch], dim=2
+            )
+            * mask
+        )
 
     def unpack(self, packed: Tensor) -> Evidence:
-        by_class, look, mix = packed.split([3 * (self.classes + 1), self.look.shape[1], self.mix.shape[1]], dim=2)
-        return Evidence(by_class.reshape(packed.shape[0], -1, self.classes + 1, 3), look, mix)
+        by_class, feature_sketch, class_sketch = packed.split(
+            [3 * (self.classes + 1), self.feature_sketch.shape[1], self.class_sketch.shape[1]], dim=2
+        )
+        return Evidence(by_class.reshape(packed.shape[0], -1, self.classes + 1, 3), feature_sketch, class_sketch)
 
     def shares(self, evidence: Evidence, rows: Tensor, spans: Tensor) -> Tensor:
         """The mean class chances inside spans [B, N, 2] -> [B, N, C + 1]"""
@@ -81,7 +126,7 @@ class EdgeModel(nn.Module):
         centres = torch.stack([-growth, growth], dim=1)
         grown = spans + centres.view_as(spans) * length(spans)
         cues = self.cues(evidence, rows, grown, labels).flatten(0, 1)
-        cues = with_learnt(cues, cues * confirmed.view(-1, 1, 1, 1))
-        likelihood = torch.stack([net(cues) for net in self.window_nets]).mean(dim=0)
+        cues = with_row_net_cues(cues, cues * confirmed.view(-1, 1, 1, 1))
+        likelihood = torch.stack([net(cues) for net in self.cue_nets]).mean(dim=0)
         move, std = locate(evidence_scale * likelihood, centres, surprise, spread, confirmed, tolerance)
         return move.view_as(spans) * length(spans), std.view_as(spans) * length(spans), widened(grown, REACH)

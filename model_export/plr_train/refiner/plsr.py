@@ -57,7 +57,7 @@ def _among_classes(votes: Reading) -> Tensor:
     return votes.logits[..., :-1].softmax(dim=3).mean(dim=2)
 
 
-def _vote_support(votes: Reading, labels: Tensor) -> Tensor:
+def _vote_chances(votes: Reading, labels: Tensor) -> Tensor:
     """The votes' chance of the label and their predicted overlap: [B, N, 2]"""
     chance = votes.logits.softmax(dim=3).mean(dim=2).gather(2, labels[..., None])
     return torch.cat([chance, votes.overlap.sigmoid().mean(dim=2, keepdim=True)], dim=2)
@@ -85,14 +85,14 @@ class EdgePlsr(nn.Module):
         jitter: Tensor,
         noise: Tensor,
     ) -> Refinement:
-        """spans [B, N, 2]; labels [B, N], -1 for none; tolerance, trust [1]; jitter [K, 2]; noise [K, bins, W]"""
+        """The arguments after the mask are a `Query`'s, with spans [B, N, 2] and labels [B, N]."""
         rows, values = mask.sum(dim=(1, 2)), self.region.project(latent[..., : -self.edges.width])
         evidence = self.edges.unpack(latent[..., -self.edges.width :])
         first = self.region(values, rows, spans[:, :, None])
         opinions = [
             _among_classes(first),
             self.edges.shares(evidence, rows, spans)[..., :-1],
-            self.edges.prototypes(evidence.look, rows, spans),
+            self.edges.prototypes(evidence.feature_sketch, rows, spans),
         ]
         predicted = (torch.stack(opinions) + 0.01).log().sum(dim=0).argmax(dim=2)
         labels = torch.where(labels < 0, predicted, labels)
@@ -104,10 +104,10 @@ class EdgePlsr(nn.Module):
         probes = _jittered(moved, jitter)
         votes = self.region(values, rows, probes, noise)
         share = self.edges.shares(evidence, rows, moved).gather(2, labels[..., None])
-        likeness = self.edges.prototypes(evidence.look, rows, moved).gather(2, labels[..., None])
+        likeness = self.edges.prototypes(evidence.feature_sketch, rows, moved).gather(2, labels[..., None])
         at_edges = sample(evidence.by_class, moved, rows, lane=labels[..., None])
         edge_chance = (at_edges[:, :, 0, 1:2] * at_edges[:, :, 1, 2:]).sqrt()
-        chances = torch.cat([_vote_support(votes, labels), share, edge_chance, likeness], dim=2)
+        chances = torch.cat([_vote_chances(votes, labels), share, edge_chance, likeness], dim=2)
         confidence_logits = torch.cat([_logit(chances), -unusualness(*self.edges.surprise(moved, labels))], dim=2)
         read = hull(torch.stack([windows, moved], dim=2), widened(probes, CONTEXT))
         return Refinement(shift, std * (tolerance > 0), predicted, confidence_logits, mean_entropy(votes.logits), read)
@@ -139,7 +139,7 @@ class PaperPlsr(nn.Module):
         shift = vote(shifts, votes.logits[..., :-1].softmax(dim=3).amax(dim=3))
         std = ((shifts - shift[:, :, None]) ** 2).mean(dim=2).sqrt()
         predicted = _among_classes(votes).argmax(dim=2)
-        confidence_logits = _logit(_vote_support(votes, torch.where(labels < 0, predicted, labels)))
+        confidence_logits = _logit(_vote_chances(votes, torch.where(labels < 0, predicted, labels)))
         return Refinement(
             shift * moves, std * moves, predicted, confidence_logits, mean_entropy(votes.logits), hull(*probed)
         )

@@ -1,4 +1,4 @@
-"""Training the edge model: row networks on the features, then window networks on their held-out evidence."""
+"""Training the edge model: row networks on the features, then cue networks on their held-out evidence."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -15,16 +15,18 @@ from plr_train.data.folds import Folds, segment_count, without
 from plr_train.data.video import LabelledVideo, class_counts, segment_lengths
 from plr_train.detectors.encoder import Encoder
 from plr_train.options import Options
-from plr_train.refiner.edge_cues import WindowNet, with_learnt
-from plr_train.refiner.edges import EdgeModel
-from plr_train.refiner.proposals import draw_rough
-from plr_train.refiner.prototypes import describe
+from plr_train.refiner.edge_cues import CueNet, with_row_net_cues
+from plr_train.refiner.edges import EdgeModel, describe_spans
+from plr_train.refiner.region import draw_rough
 from plr_train.refiner.rows import RowNet
 from plr_train.spans import Truth
+from plr_train.stages.run import part_of
+from plr_train.stages.schedule import Schedule
 from plr_train.stages.trainer import seed_torch
+from plr_train.stages.training import Training
 
 _ROWS_A_STEP = 1536
-# Rough spans for the window networks: for each fold, from at most this many videos, in draws of this size.
+# Rough spans for the cue networks: for each fold, from at most this many videos, in draws of this size.
 _POOL, _POOL_VIDEOS, _DRAW = 768, 24, 32
 # A class counts as confirmed from this many videos' worth of evenly spread segments.
 _CONFIRMING_VIDEOS = 1.5
@@ -33,18 +35,37 @@ _CONFIRMING_VIDEOS = 1.5
 _Draw = tuple[Tensor, Tensor, Tensor]
 
 
-def fit_edges(
-    edges: EdgeModel,
-    encoder: Encoder,
-    folds: Folds,
-    options: Options,
-    steps: int,
-    done: int,
-    progress: Callable[[int, int], None],
-) -> Iterator[int]:
-    """Train the networks after the first `done`, yielding the count after each. `encoder` lends its normalisation."""
-    edges.eval()
-    fit_classes(edges, encoder, folds, options)
+def train_edge_model(training: Training, encoder: Encoder) -> EdgeModel | None:
+    """One network after another, from the last that was saved. `encoder` lends its normalisation."""
+    run, folds, options = training.run, training.folds, training.run.config.options
+    torch.manual_seed(options.seed)
+    if (edges := run.config.new_edge_model()) is None:
+        return None
+    edges.to(training.device).eval()
+    if state := run.load("edges"):
+        edges.load_state_dict(part_of(state, "edges"))
+    # With one fold there is nothing to learn from, and calibration will give the result no weight.
+    for done in _fit_networks(training, edges, encoder, int(state["done"]) if state else 0) if len(folds) > 1 else [0]:
+        run.save("edges", {"done": torch.tensor(done), **edges.state_dict(prefix="edges.")})
+    return edges
+
+
+def without_each_fold(training: Training, edges: EdgeModel | None, encoder: Encoder) -> list[EdgeModel | None]:
+    """For each fold, the edge model as it would be without it."""
+    folds = training.folds
+    if edges is None or len(folds) == 1:
+        return [None] * len(folds)
+    members = [edges.member(index) for index in range(len(folds))]
+    for index, member in enumerate(members):
+        _fit_classes(member, encoder, [*folds[:index], *folds[index + 1 :]], training.run.config.options)
+    return [*members]
+
+
+def _fit_networks(training: Training, edges: EdgeModel, encoder: Encoder, done: int) -> Iterator[int]:
+    """Train the networks after the first `done`, yielding the count after each."""
+    folds, options = training.folds, training.run.config.options
+    steps = Schedule.plan(training.dataset, options).edge_steps
+    _fit_classes(edges, encoder, folds, options)
     counts = class_counts((video for fold in folds for video in fold), edges.classes)
     effective_videos = counts.sum(axis=0) ** 2 / np.maximum((counts**2).sum(axis=0), 1)
     edges.confirmed.copy_(torch.from_numpy(effective_videos >= _CONFIRMING_VIDEOS))
@@ -52,19 +73,19 @@ def fit_edges(
     @cache
     def pool(index: int) -> list[_Draw]:
         seed_torch(np.random.default_rng([options.seed, 2, index]))
-        return _pool(edges.member(index), encoder, folds[index], options)
+        return _draw_cues(edges.member(index), encoder, folds[index], options)
 
-    nets = [*edges.row_nets, *edges.window_nets]
+    nets = [*edges.row_nets, *edges.cue_nets]
     lengths = [steps if isinstance(net, RowNet) else math.ceil(0.8 * steps) for net in nets]
     for number, net in list(enumerate(nets))[done:]:
         index, rng = number % len(folds), np.random.default_rng([options.seed, 3, number])
         if isinstance(net, RowNet):
             loss = _row_loss(net, encoder, without(folds, index), options, rng)
         else:
-            loss = _window_loss(net, [draw for other in range(len(folds)) if other != index for draw in pool(other)])
+            loss = _cue_loss(net, [draw for other in range(len(folds)) if other != index for draw in pool(other)])
         seed_torch(rng)
         for step in _optimise(net, loss, lengths[number]):
-            progress(sum(lengths[:number]) + step, sum(lengths))
+            training.progress("edges", sum(lengths[:number]) + step, sum(lengths), "")
         yield number + 1
 
 
@@ -98,26 +119,28 @@ def _row_loss(
 
 
 @torch.no_grad()
-def _pool(member: EdgeModel, encoder: Encoder, fold: Sequence[LabelledVideo], options: Options) -> list[_Draw]:
+def _draw_cues(member: EdgeModel, encoder: Encoder, fold: Sequence[LabelledVideo], options: Options) -> list[_Draw]:
     """Rough spans in videos that `member` has not trained on."""
     videos = [video for video in fold if len(video.labels)]
     videos = videos[:: math.ceil(len(videos) / _POOL_VIDEOS)]
     total = segment_count(videos)
     draws = []
     for video in videos:
-        normalised, mask, truth = _whole(video, encoder, options)
+        normalised, mask, truth = _whole_video_batch(video, encoder, options)
         evidence = member.unpack(member(normalised, mask))
         for _ in range(math.ceil(_POOL / _DRAW * len(video.labels) / total)):
             rough = draw_rough(truth, _DRAW)
             # Distances over another half of the dimensions each time make a few edges look like more.
-            seen = evidence._replace(look=evidence.look * F.dropout(torch.ones_like(evidence.look[:, :1]), 0.5))
+            seen = evidence._replace(
+                feature_sketch=evidence.feature_sketch * F.dropout(torch.ones_like(evidence.feature_sketch[:, :1]), 0.5)
+            )
             cues = member.cues(seen, mask.sum(dim=(1, 2)), rough.spans, rough.labels)
             draws.append((cues[0], rough.wanted[0], rough.tolerance[0]))
     return draws
 
 
-def _window_loss(net: nn.Module, draws: list[_Draw]) -> Callable[[], Tensor]:
-    assert isinstance(net, WindowNet)
+def _cue_loss(net: nn.Module, draws: list[_Draw]) -> Callable[[], Tensor]:
+    assert isinstance(net, CueNet)
     cues, wanted, tolerance = map(torch.cat, zip(*draws, strict=True))
 
     def loss() -> Tensor:
@@ -125,7 +148,7 @@ def _window_loss(net: nn.Module, draws: list[_Draw]) -> Callable[[], Tensor]:
         x = cues[picks]
         # A quarter go without the row networks' cues, and a few get another span's, as from a misled network.
         lot = torch.rand_like(x[:, :1, :1, :1])
-        x = with_learnt(x, torch.where(lot > 0.95, x.roll(1, dims=0), x) * (lot > 0.25))
+        x = with_row_net_cues(x, torch.where(lot > 0.95, x.roll(1, dims=0), x) * (lot > 0.25))
         x = x * F.dropout(torch.ones_like(x[:, :, :1]), 0.25) + 0.1 * torch.randn_like(x)
         return net.loss(x, wanted[picks], tolerance[picks])
 
@@ -133,18 +156,18 @@ def _window_loss(net: nn.Module, draws: list[_Draw]) -> Callable[[], Tensor]:
 
 
 @torch.no_grad()
-def fit_classes(edges: EdgeModel, encoder: Encoder, folds: Folds, options: Options) -> None:
+def _fit_classes(edges: EdgeModel, encoder: Encoder, folds: Folds, options: Options) -> None:
     """Set what is simply averaged for each class: its usual length and its prototype."""
     edges.lengths.copy_(_usual_lengths(folds, edges.classes, options))
     descriptions, labels = [], []
     for video in (video for fold in folds for video in fold if len(video.labels)):
-        normalised, mask, truth = _whole(video, encoder, options)
-        descriptions.append(describe(normalised @ edges.look, mask.sum(dim=(1, 2)), truth.spans)[0])
+        normalised, mask, truth = _whole_video_batch(video, encoder, options)
+        descriptions.append(describe_spans(normalised @ edges.feature_sketch, mask.sum(dim=(1, 2)), truth.spans)[0])
         labels.append(truth.labels[0])
     edges.prototypes.fit(torch.cat(descriptions), torch.cat(labels))
 
 
-def _whole(video: LabelledVideo, encoder: Encoder, options: Options) -> tuple[Tensor, Tensor, Truth]:
+def _whole_video_batch(video: LabelledVideo, encoder: Encoder, options: Options) -> tuple[Tensor, Tensor, Truth]:
     """A batch of one normalised video, as the service would see it."""
     features, grid = resize(video.read(), TimeGrid(1.0, 0.0), options.resize_rows or video.rows)
     batch, mask, truth = collate([View(features, grid.to_rows(video.spans), video.labels)], encoder.mean.device)

@@ -1,68 +1,76 @@
-"""Detectors that stand in for the final one, on labelled videos that it has seen and they have not."""
+"""Detectors like the final one that are each trained without some labelled videos, to calibrate confidence on those."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from plr_train.data.dataset import Dataset
-from plr_train.data.folds import Folds, segment_count
-from plr_train.data.video import LabelledVideo, class_counts
-from plr_train.model import Learner
+from plr_train.data.folds import Folds, segment_count, with_known_classes
+from plr_train.data.video import class_counts
+from plr_train.model import Learner, Model
 from plr_train.refiner.edges import EdgeModel
+from plr_train.stages.held_out import HeldOut, hold_out
 from plr_train.stages.schedule import Schedule
 from plr_train.stages.teacher import Teacher
 from plr_train.stages.trainer import Trainer
+from plr_train.stages.training import Training
 
 # Pseudo-labels for each given one.
 _PLENTY = 3
 # That show a typical segment's class.
 _FEWEST_VIDEOS = 3
+# No further detector is trained once this many segments are held out.
+_ENOUGH_SEGMENTS = 100
 
 
-def left_out(fair: Folds, final: Trainer) -> list[list[int]]:
-    """The folds that each stand-in is to go without."""
-    options, given = final.options, segment_count(final.dataset.videos)
-    fullest = sorted((i for i, fold in enumerate(fair) if segment_count(fold)), key=lambda i: -segment_count(fair[i]))
+def hold_out_for_confidence(
+    training: Training, teacher: Teacher, pseudo_labels: int, fold_edges: list[EdgeModel | None]
+) -> list[HeldOut]:
+    """`teacher` is the final model. The final detector last learnt from that many `pseudo_labels`."""
+    usable, held = with_known_classes(training.folds), list[HeldOut]()
+    for group in _folds_to_leave_out(usable, teacher, pseudo_labels):
+        if sum(len(item.labels) for item in held) < _ENOUGH_SEGMENTS:
+            learner = _train_without(training, group, teacher, fold_edges[group[0]])
+            for index in group:
+                held += hold_out(Model(learner, fold_edges[index]), teacher.spec, usable[index])
+    return held
+
+
+def _folds_to_leave_out(folds: Folds, teacher: Teacher, pseudo_labels: int) -> list[list[int]]:
+    """One list for each holdout detector."""
+    options, sizes = teacher.options, [segment_count(fold) for fold in folds]
+    fullest = sorted((index for index, size in enumerate(sizes) if size), key=lambda index: -sizes[index])
     # Where pseudo-labels far outnumber the given ones, they alone make as good a detector, and one serves all folds.
-    plenty = np.count_nonzero(final.pseudo_labels.weights) >= _PLENTY * given
-    if fullest and plenty and options.plsr_self_training and not _gives_away(final.dataset):
-        return [list(range(len(fair)))][: options.calibration_folds]
+    plenty = pseudo_labels >= _PLENTY * segment_count(teacher.dataset.videos)
+    if fullest and plenty and options.plsr_self_training and not _teacher_leaks_labels(teacher.dataset):
+        return [list(range(len(folds)))][: options.calibration_folds]
     return [[index] for index in fullest[: options.calibration_folds]]
 
 
-def _gives_away(dataset: Dataset) -> bool:
-    """Whether classes rest on so few videos that the teacher's labels would teach a stand-in its held-out ones."""
+def _teacher_leaks_labels(dataset: Dataset) -> bool:
+    """Whether classes rest on so few videos that the teacher's labels would give the held-out ones away."""
     counts = class_counts(dataset.videos, len(dataset.classes))
     return bool(np.average((counts > 0).sum(axis=0), weights=counts.sum(axis=0)) < _FEWEST_VIDEOS)
 
 
-def train_stand_in(
-    videos: Sequence[LabelledVideo],
-    final: Teacher,
-    blind_edges: EdgeModel | None,
-    where: torch.device,
-    train: Callable[[str, Trainer], Learner],
-) -> Learner:
-    """A detector like the final one, from scratch, to which only these videos' labels are given.
-
-    `blind_edges` has not seen the others either. `train` takes a name for the checkpoint.
-    """
-    dataset, options = replace(final.dataset, videos=videos), final.options
+def _train_without(training: Training, group: list[int], final: Teacher, blind_edges: EdgeModel | None) -> Learner:
+    """From scratch, without the labels of the folds in `group`. `blind_edges` has not seen them either."""
+    videos = [video for index, fold in enumerate(training.folds) if index not in group for video in fold]
+    dataset, options, device = replace(final.dataset, videos=videos), final.options, training.device
+    name = f"detector-without-fold-{'-'.join(map(str, group))}"
     if not dataset.unlabelled:
-        return train("first", Trainer(dataset, Schedule.plan(dataset, options), where))
-    if _gives_away(final.dataset):
+        return training.fit(f"{name}-first", Trainer(dataset, Schedule.plan(dataset, options), device))
+    if _teacher_leaks_labels(final.dataset):
         # Both stages at half their length, with a teacher of its own.
         options = options.model_copy(update={"rounds": 2})
         stages = Schedule.plan(dataset, options), Schedule.plan_student(dataset, options)
         first, second = (replace(stage, steps=math.ceil(stage.steps / 2)) for stage in stages)
-        start = train("first", Trainer(dataset, first, where))
+        start = training.fit(f"{name}-first", Trainer(dataset, first, device))
         teacher = Teacher(dataset, options, final.spec, blind_edges)
-        return train("student", Trainer(dataset, second, where, teacher, start))
+        return training.fit(f"{name}-student", Trainer(dataset, second, device, teacher, start))
     options = options.model_copy(update={"rounds": 1, "awl": "off", "student_ramp": True})
     student = Schedule.plan_student(final.dataset, options)
     steps = max(student.steps, Schedule.plan(final.dataset, options).steps)
     schedule = replace(student, steps=steps, videos=len(videos), share=student.share if videos else 1.0)
-    return train("student", Trainer(dataset, schedule, where, replace(final, options=options)))
+    return training.fit(f"{name}-student", Trainer(dataset, schedule, device, replace(final, options=options)))

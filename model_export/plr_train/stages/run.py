@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +18,15 @@ from plr.engine.bundle import refuse_newer
 from plr.engine.manifest import ModelSpec
 from plr.schemas.base import as_json, parse
 from plr_train.options import FirstStage, Options
+from plr_train.refiner.edges import EdgeModel
 
 FORMAT_VERSION = 1
-_RECORD, _RESULT, _FRAMES = "run.json", "result.json", "frames.onnx"
+_CONFIG, _RESULT, _FRAMES = "run.json", "result.json", "frames.onnx"
+# What checkpoints of this format version call some of their tensors.
+_STORED_NAMES = {"feature_sketch": "look", "class_sketch": "mix", "cue_nets": "window_nets", "evidence_scale": "trust"}
 
 
-class Record(BaseModel):
+class RunConfig(BaseModel):
     format_version: PositiveInt
     plr_version: str
     options: Options
@@ -37,6 +41,11 @@ class Record(BaseModel):
         """The stage whose detector is exported."""
         return "student" if self.spec.unlabelled_ids or self.options.student_steps else "detector"
 
+    def new_edge_model(self) -> EdgeModel | None:
+        """Untrained. The paper's refiner has none."""
+        sizes = self.spec.width, len(self.spec.classes), self.folds
+        return EdgeModel(*sizes) if self.options.refiner == "edges" else None
+
     @property
     def first_stage(self) -> tuple[object, ...]:
         """Runs that agree in this have the same detector and edge model before any student."""
@@ -46,34 +55,51 @@ class Record(BaseModel):
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    record: Record
+    config: RunConfig
 
     @classmethod
-    def under(cls, parent: Path, record: Record) -> "Run":
-        """Named by data, options and plr's version: the same command resumes it, and no other can overwrite it."""
-        content = as_json(record)
-        folder = parent / hashlib.sha256(content).hexdigest()[:12]
-        write_file(folder / _RECORD, content)
-        return cls(folder, record)
+    def open(cls, runs: Path, config: RunConfig) -> "Run":
+        """Data, options and plr's version decide the folder: the same command resumes it; no other overwrites it."""
+        content, fields = as_json(config), config.model_dump()
+        # By content and not by name, which changes with the order of the fields.
+        same = (run.folder for run in cls._readable(runs.glob(f"*/{_CONFIG}")) if run.config.model_dump() == fields)
+        folder = next(same, runs / hashlib.sha256(content).hexdigest()[:12])
+        write_file(folder / _CONFIG, content)
+        return cls(folder, config)
 
     @classmethod
-    def find(cls, folder: Path) -> "Run":
+    def find(cls, folder: Path, exported_as: ModelSpec | None = None) -> "Run":
         """Open a run, given its folder, the folder of runs, or the model that they lie in."""
-        found = [path for depth in ("", "*/", "runs/*/") for path in sorted(folder.glob(depth + _RECORD))]
+        found = [path for depth in ("", "*/", "runs/*/") for path in sorted(folder.glob(depth + _CONFIG))]
+        if exported_as:
+            spec = exported_as.model_dump(include=set(ModelSpec.model_fields))
+            finished = (run for run in cls._readable(found) if run.finished)
+            found = [run.folder / _CONFIG for run in finished if run.result().model_dump() == spec]
         if not found:
             raise BundleError(f"{folder} holds no training run; give the run folder that plr train named")
         if len(found) > 1:
             raise BundleError(f"{folder} holds several runs; give one of {quoted(str(p.parent) for p in found)}")
-        content = found[0].read_bytes()
+        return cls._read(found[0])
+
+    @classmethod
+    def _read(cls, path: Path) -> "Run":
+        content = path.read_bytes()
         try:
-            refuse_newer(found[0], json.loads(content), FORMAT_VERSION)
-            return cls(found[0].parent, parse(Record, content))
+            refuse_newer(path, json.loads(content), FORMAT_VERSION)
+            return cls(path.parent, parse(RunConfig, content))
         except ValueError as error:
-            raise BundleError(f"{found[0]} is damaged ({error}); run plr train again to restore it") from None
+            raise BundleError(f"{path} is damaged ({error}); run plr train again to restore it") from None
+
+    @classmethod
+    def _readable(cls, paths: Iterable[Path]) -> Iterator["Run"]:
+        """Whatever is wrong with another run is no reason to stop this one."""
+        for path in sorted(paths):
+            with suppress(BundleError, OSError):
+                yield cls._read(path)
 
     @property
     def finished(self) -> bool:
-        stages = [self.record.last_stage, *(["edges"] if self.record.options.refiner == "edges" else [])]
+        stages = [self.config.last_stage, *(["edges"] if self.config.options.refiner == "edges" else [])]
         return (self.folder / _RESULT).exists() and all(self._checkpoint(stage).exists() for stage in stages)
 
     def unfinish(self) -> None:
@@ -81,8 +107,8 @@ class Run:
 
     def finish(self, spec: ModelSpec) -> None:
         write_file(self.folder / _RESULT, as_json(spec))
-        for served_its_turn in self.folder.glob("detector-without-*.safetensors"):
-            served_its_turn.unlink()
+        for holdout_detector in self.folder.glob("detector-without-*.safetensors"):
+            holdout_detector.unlink()
 
     def result(self) -> ModelSpec:
         """The calibrated model's description."""
@@ -99,7 +125,7 @@ class Run:
 
     def frame_encoder(self, path: Path | None = None) -> dict[str, bytes]:
         """As a bundle's graph, if the model has one."""
-        if (video_spec := self.record.spec.video_spec) is None:
+        if (video_spec := self.config.spec.video_spec) is None:
             return {}
         path = path or self.folder / _FRAMES
         if not path.is_file() or hashlib.sha256(graph := path.read_bytes()).hexdigest() != video_spec.graph:
@@ -108,16 +134,15 @@ class Run:
 
     def share_first_stage(self) -> None:
         """Start from the checkpoints of a finished run beside this one that had the same first stage."""
-        for path in sorted(self.folder.parent.glob(f"*/{_RESULT}")):
-            # Whatever is wrong with that run is no reason to stop this one.
-            with suppress(BundleError, OSError):
-                other = Run.find(path.parent)
-                for stage in ("detector", "edges") if other.record.first_stage == self.record.first_stage else ():
-                    if not self._checkpoint(stage).exists() and (state := other.load(stage)):
-                        self.save(stage, state)
+        for other in self._readable(self.folder.parent.glob(f"*/{_CONFIG}")):
+            if other.finished and other.config.first_stage == self.config.first_stage:
+                for stage in ("detector", "edges"):
+                    with suppress(BundleError, OSError):
+                        if not self._checkpoint(stage).exists() and (state := other.load(stage)):
+                            self.save(stage, state)
 
     def save(self, stage: str, state: dict[str, Tensor]) -> None:
-        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
+        tensors = _renamed({name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}, _STORED_NAMES)
         with replacing(self._checkpoint(stage)) as scratch:
             save_file(tensors, scratch, {"sha256": _digest(tensors)})
 
@@ -134,10 +159,19 @@ class Run:
                     raise damaged
         except SafetensorError:
             raise damaged from None
-        return tensors
+        return _renamed(tensors, {stored: name for name, stored in _STORED_NAMES.items()})
 
     def _checkpoint(self, stage: str) -> Path:
         return self.folder / f"{stage}.safetensors"
+
+
+def part_of(state: dict[str, Tensor], part: str) -> dict[str, Tensor]:
+    prefix = f"{part}."
+    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+
+
+def _renamed(state: dict[str, Tensor], names: dict[str, str]) -> dict[str, Tensor]:
+    return {".".join(names.get(part, part) for part in key.split(".")): value for key, value in state.items()}
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

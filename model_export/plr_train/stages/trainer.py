@@ -3,30 +3,47 @@
 import copy
 import math
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from plr.core.errors import InputError, quoted
 from plr_train.data.augment import collate, corrupt, draw_view, on_device, restyle
 from plr_train.data.dataset import Dataset
 from plr_train.data.video import LabelledVideo
-from plr_train.data.windows import WindowSampler
-from plr_train.detectors.classifiers import WindowClassifiers
+from plr_train.layers import unpadded, with_half_precision
 from plr_train.model import Learner
-from plr_train.refiner.proposals import draw_proposals
+from plr_train.refiner.region import draw_proposals
 from plr_train.spans import Truth
-from plr_train.stages.forward import forward_of, padding_step, quickened
-from plr_train.stages.history import Metrics, step_metrics
-from plr_train.stages.pseudo_labels import PseudoLabels
+from plr_train.stages.run import part_of
 from plr_train.stages.schedule import Schedule
-from plr_train.stages.teacher import Teacher
+from plr_train.stages.teacher import PseudoLabels, Teacher
 
 _PROPOSALS_A_STEP = 96
+# A compiled step is specialised to its shapes, so it gets this many lengths.
+_COMPILED_LENGTHS = 3
+
+
+class Metrics(NamedTuple):
+    learning_rate: float
+    detector_loss: float
+    plsr_loss: float
+    # These are of the teacher's current labels, and 0 without any.
+    pseudo_labels: float
+    doubtful_spans: float
+    mean_confidence: float
+    mean_weight: float
+
+
+def step_metrics(rate: float, detector_loss: float, plsr_loss: float, labels: PseudoLabels) -> Metrics:
+    sure = labels.weights > 0
+    count = int(sure.sum())
+    means = (float(values[sure].sum()) / max(count, 1) for values in (labels.confidence, labels.weights))
+    return Metrics(rate, detector_loss, plsr_loss, count, len(sure) - count, *means)
 
 
 class _Step(NamedTuple):
@@ -60,15 +77,25 @@ class Trainer:
         self.pseudo_labels = PseudoLabels.none()
         torch.manual_seed(options.seed)
         learner = Learner(len(dataset.mean), len(dataset.classes), options, dataset.signal_spec)
-        self.model = quickened(learner, options, device).to(device)
+        if options.precision == "bfloat16":
+            learner = with_half_precision(learner, torch.bfloat16)
+        self.model = learner.to(device)
         self.model.encoder.mean.copy_(torch.from_numpy(dataset.mean))
         self.model.encoder.std.copy_(torch.from_numpy(dataset.std))
         if start:
             self.model.load_state_dict(start.state_dict())
         self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
-        self._forward = forward_of(self.model, options, device)
+        self._draw_targets = self.model.detector.target_sampler(dataset.videos)
+        self._forward, self._padding_rows = self._latent_and_loss, 1
+        if options.compile:
+            mode = "reduce-overhead" if device.type == "cuda" else None
+            self._forward = torch.compile(self._forward, dynamic=False, mode=mode)
+            # Rounding can make a view one row longer than a crop.
+            self._padding_rows = math.ceil((options.crop_rows + 1) / _COMPILED_LENGTHS)
         self._weights = list(self.model.parameters())
         self._averaged = list(self.average.parameters())
+        layers = zip(self.average.modules(), self.model.modules(), strict=True)
+        self._batch_norms = [pair for pair in layers if isinstance(pair[0], nn.BatchNorm1d)]
         self.optimiser = torch.optim.AdamW(
             [
                 {"params": [p for p in self._weights if p.dim() > 1], "weight_decay": options.weight_decay},
@@ -109,16 +136,10 @@ class Trainer:
         labelled, unlabelled = schedule.batch(step)
         videos = [*(self.dataset.videos[index] for index in labelled), *map(self._pseudo_labelled, unlabelled)]
         views = [draw_view(video, self.options, rng) for video in videos]
-        features, mask, truth = collate(views, self.device, padding_step(self.options))
+        features, mask, truth = collate(views, self.device, self._padding_rows)
 
         self.optimiser.zero_grad()
-        latent, detector_loss = self._forward(self._noisy(features, rng), mask, truth)
-        if isinstance(classifiers := self.model.detector, WindowClassifiers):
-            drawn = self._windows.draw(self.options.window_batch, rng)
-            detector_loss = classifiers.loss(*(on_device(part, self.device) for part in drawn))
-            # Batch normalisation's running moments are averages already.
-            for theirs, ours in zip(self.average.detector.buffers(), classifiers.buffers(), strict=True):
-                theirs.copy_(ours)
+        latent, detector_loss = self._forward(self._noisy(features, rng), mask, self._draw_targets(truth, rng))
         taught = len(videos) if self.options.plsr_self_training else len(labelled)
         plsr_loss = self._plsr_loss(latent[:taught], mask[:taught], Truth._make(part[:taught] for part in truth))
         (detector_loss + plsr_loss).backward()
@@ -128,17 +149,18 @@ class Trainer:
             group["lr"] = rate
         self.optimiser.step()
         get_ema_multi_avg_fn(schedule.ema_decay(step))(self._averaged, self._weights, step)
+        # Batch normalisation's running moments are averages already.
+        for averaged, layer in self._batch_norms:
+            averaged.load_state_dict(dict(layer.named_buffers()), strict=False)
         figures = torch.cat([torch.stack([detector_loss, plsr_loss, gradient]), latent.sum(dim=(1, 2))]).detach()
         self._unread.append(_Step(rate, [video.name for video in videos], figures))
         known = self.history if step % self.read_every == 0 else self._history
         return known[-1].detector_loss + known[-1].plsr_loss
 
-    @cached_property
-    def _windows(self) -> WindowSampler:
-        signal_spec, classifiers = self.dataset.signal_spec, self.options.classifiers
-        assert signal_spec
-        assert classifiers
-        return WindowSampler(self.dataset.videos, signal_spec, classifiers.longest(signal_spec))
+    def _latent_and_loss(self, normalised: Tensor, mask: Tensor, targets: Any) -> tuple[Tensor, Tensor]:
+        parts = [self.model.encoder.embed(normalised[part], mask[part]) for part in unpadded(mask, self.options.width)]
+        latent = torch.cat([F.pad(part, (0, 0, 0, mask.shape[1] - part.shape[1])) for part in parts])
+        return latent, self.model.detector.loss(latent, mask, targets)
 
     def _pseudo_labelled(self, index: int) -> LabelledVideo:
         own = self.pseudo_labels.take(self.pseudo_labels.videos == index)
@@ -180,8 +202,3 @@ class Trainer:
             index, key = name.split(".")
             moments.setdefault(int(index), {})[key] = value
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
-
-
-def part_of(state: dict[str, Tensor], part: str) -> dict[str, Tensor]:
-    prefix = f"{part}."
-    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}

@@ -30,10 +30,6 @@ def print_report(spec: ModelSpec) -> None:
         log.warning("Confidence is not calibrated: that takes held-out videos whose classes other videos also show.")
     if records := report.records:
         print(f"Records: F1 {records.micro_f1:.2f}, matched IoU {records.matched_iou:.2f}.")
-    if int8 := report.int8:
-        verdict = "the default on CPUs that are faster with it" if int8.passed else "off by default"
-        cost = f"{int8.map_loss:.2f} mAP and {int8.tiou_loss:.4f} tIoU on {int8.segments} segments"
-        print(f"int8 costs {cost}, so it is {verdict}.")
     if not report.moves_edges:
         log.warning(
             "On held-out videos the features gave no reliable evidence on edges, so this model moves nothing; "

@@ -13,7 +13,7 @@ from plr.engine.buckets import Buckets
 from plr.engine.bundle import Bundle
 from plr.engine.manifest import PARTS, Manifest, Part, graph_name
 from plr.engine.network import Proposed, Query, Refined
-from plr.runtime import choose_device, has_fast_int8, onnxruntime, open_session
+from plr.runtime import choose_device, onnxruntime, open_session
 from plr.settings import Compute, Precision
 
 log = logging.getLogger(__name__)
@@ -23,9 +23,6 @@ _LONG_ROWS = 16_384
 
 
 def _precision(manifest: Manifest, compute: Compute) -> Precision:
-    if compute.precision == "auto":
-        verified = manifest.report and manifest.report.int8 and manifest.report.int8.passed
-        return "int8" if verified and compute.device == "cpu" and has_fast_int8() else "float32"
     if compute.precision == "int8" and compute.device == "cuda":
         log.warning("Running in float32: the int8 graphs are for a CPU.")
         return "float32"

@@ -1,5 +1,7 @@
 """What a model says about itself: how its features are made, and what training measured."""
 
+from typing import Any
+
 from pydantic import (
     BaseModel,
     Field,
@@ -65,13 +67,6 @@ class ConfidenceReport(BaseModel):
     detection_f1: float = Field(description="F1 of the detections at the best threshold.")
 
 
-class Int8Report(BaseModel):
-    segments: int
-    map_loss: float = Field(description="Average mAP in float32 less that in int8, in points.")
-    tiou_loss: float = Field(description="The same for the mean tIoU of refined segments.")
-    passed: bool = Field(description="Whether int8 is the default on CPUs that are faster with it.")
-
-
 class RecordReport(BaseModel):
     micro_f1: float = Field(description="Of the records, with the policy that was fitted on the same recordings.")
     matched_iou: float
@@ -85,7 +80,8 @@ class Report(BaseModel):
     moves_edges: bool = Field(description="False if the evidence proved worthless, so refining moves nothing.")
     edges: list[EdgeReport]
     confidence: ConfidenceReport | None = Field(description="Null if there was nothing to calibrate it on.")
-    int8: Int8Report | None = Field(default=None, description="Null for a narrow model, or with nothing held out.")
+    # A bundle's checksum covers every field that it was stored with.
+    int8: dict[str, Any] | None = Field(default=None, description="What int8 cost, if an earlier plr measured it.")
     records: RecordReport | None = Field(default=None, description="Null with nothing held out.")
 
 

@@ -1,4 +1,9 @@
-"""The wide layers in fewer bits. Coordinates, normalisation, attention weights and edge evidence stay in float32."""
+"""The quickest form of a wide model on a CPU: int8 products in its transformer, and Winograd's convolutions.
+
+Coordinates, normalisation, attention weights and edge evidence stay in float32.
+"""
+
+from typing import TypeGuard
 
 import numpy as np
 import onnx
@@ -7,50 +12,51 @@ from onnx import helper, numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr.settings import Precision
-from plr_train.layers import WIDE, M, TimeConv, is_wide, swapped
-from plr_train.options import Options
+from plr_train.layers import M, TimeConv, is_wide, swapped
 
 # Seven bits: on processors without VNNI, sums of eight-bit products overflow.
 _LARGEST_WEIGHT = 63
+_POINTS = (0.0, 1.0, -1.0, 2.0, -0.5)
+_TILE = len(_POINTS) - 1
 
 
-def other_precisions(options: Options) -> tuple[Precision, ...]:
-    """Those that a model can gain from."""
-    if options.width < WIDE or options.classifiers:
-        return ()
-    return ("float16",) if options.detector == "bmn" else ("float16", "int8")
+def _evaluation(terms: int) -> Tensor:
+    """[6, terms]: a polynomial's coefficients -> its values at the five points and at infinity."""
+    finite = torch.tensor(_POINTS, dtype=torch.float64)[:, None] ** torch.arange(terms)
+    return torch.cat([finite, torch.eye(terms, dtype=torch.float64)[-1:]])
 
 
-class _ShortConv(TimeConv):
-    def __init__(self, layer: TimeConv, dtype: torch.dtype) -> None:
-        nn.Module.__init__(self)
-        self.conv, self.dtype = layer.conv, dtype
+class _WinogradConv(nn.Module):
+    """F(4, 3) of Lavin and Gray (2016): four output rows cost six matrix products in place of twelve."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, self.dtype):
-            return super().forward(x).float()
-
-
-class _ShortLinear(nn.Module):
-    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
+    def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        self.weight, self.bias, self.dtype = layer.weight, layer.bias, dtype
+        self.conv = conv
+        matrices = _evaluation(3), torch.linalg.inv(_evaluation(_TILE + 2)).T, _evaluation(_TILE).T
+        self.widen, self.spread, self.gather = (nn.Buffer(m.float().contiguous(), persistent=False) for m in matrices)
 
     def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, self.dtype):
-            return F.linear(x, self.weight, self.bias).float()
+        (videos, rows, _), inputs, outputs = x.shape, self.conv.in_channels, self.conv.out_channels
+        weights = (self.widen @ self.conv.weight.view(-1, 3).T).view(-1, outputs, inputs).unbind()
+        index = torch.arange(_TILE + 2)[:, None] + torch.arange(0, rows, _TILE)
+        tiles = F.pad(x, (0, 0, 1, _TILE)).index_select(1, index.flatten()).view(videos, _TILE + 2, -1)
+        parts = (self.spread @ tiles).split(1, dim=1)
+        products = [part.view(videos, -1, inputs) @ w.T for part, w in zip(parts, weights, strict=True)]
+        out = self.gather @ torch.stack(products, dim=2)
+        return out.view(videos, -1, outputs)[:, :rows]
 
 
-def with_short_floats(module: M, dtype: torch.dtype) -> M:
-    """A copy whose wide products are in `dtype`. Its weights keep their names and their float32."""
+def with_winograd(module: M) -> M:
+    """A copy of `module` that gives the same results, to rounding."""
+    return swapped(module, lambda layer: _WinogradConv(layer.conv) if _suits(layer) else None)
 
-    def swap(layer: nn.Module) -> nn.Module | None:
-        if isinstance(layer, TimeConv) and is_wide(layer.conv.weight.shape):
-            return _ShortConv(layer, dtype)
-        return _ShortLinear(layer, dtype) if isinstance(layer, nn.Linear) and is_wide(layer.weight.shape) else None
 
-    return swapped(module, swap)
+def _suits(layer: nn.Module) -> TypeGuard[TimeConv]:
+    if not isinstance(layer, TimeConv):
+        return False
+    conv = layer.conv
+    plain = conv.groups == 1 and conv.bias is None and conv.stride == conv.dilation == (1, 1)
+    return plain and is_wide(conv.weight.shape)
 
 
 def with_int8(graph: bytes) -> bytes:
