@@ -30,6 +30,8 @@ VIDEO_ENDINGS = (
 # ActivityNet puts "v_" on some files' ids, and annotation tools keep the media file's extension.
 # Some of its ids begin with "v_" themselves, and so have it twice.
 _ENDING = re.compile(rf"\.({'|'.join(VIDEO_ENDINGS)}|wav|mp3|flac|csv|tsv|npy)$", re.IGNORECASE)
+# Label Studio cuts an upload's path to 100 characters, and then ends it with seven random ones.
+_CUT_UPLOAD = re.compile(r"(?=.{76,82}$)[^.]+_[A-Za-z0-9]{7}\.\w+$")
 
 
 def clean(name: str) -> str:
@@ -54,9 +56,21 @@ def without_ending(name: str) -> str:
     return _ENDING.sub("", name)
 
 
-def _bare(name: str) -> str:
-    # Label Studio turns the spaces of an uploaded file's name into underscores.
+def _bare_name(name: str) -> str:
     return re.sub("(?i)^(v_)+", "", without_ending(clean(name))).replace(" ", "_")
+
+
+def _is_upload_of(upload: str, name: str) -> bool:
+    """Label Studio keeps only a file name's letters, digits, dashes and dots, and has underscores for its spaces."""
+    kept, given = _bare_name(re.sub(r"[^-\w.]", "", name.replace(" ", "_"))), _bare_name(upload)
+    if _CUT_UPLOAD.match(upload) and len(kept) > len(given):
+        return kept.startswith(given[:-8])
+    return kept == given and " " not in upload and without_ending(upload) != upload
+
+
+def _index_key(name: str) -> str:
+    """What is left in every spelling of a name."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFD", _bare_name(name)))
 
 
 def name_in_url(url: str) -> str:
@@ -83,19 +97,33 @@ class VideoIds:
 
     def __init__(self, known: Iterable[str]) -> None:
         self._known = set(known)
-        self._by_bare: defaultdict[str, list[str]] = defaultdict(list)
+        self._by_key: defaultdict[str, list[str]] = defaultdict(list)
         for name in sorted(self._known):
-            self._by_bare[_bare(name)].append(name)
+            self._by_key[_index_key(name)].append(name)
 
     def matches(self, name: str) -> list[str]:
         """The id itself if it is known, else all its other spellings."""
-        return [name] if name in self._known else self._by_bare.get(_bare(name), [])
+        if name in self._known:
+            return [name]
+        key, bare = _index_key(name), _bare_name(name)
+        keys = [longer for longer in self._by_key if longer.startswith(key[:-7])] if _CUT_UPLOAD.match(name) else [key]
+        near = [known for key in keys for known in self._by_key.get(key, ())]
+        found = [known for known in near if _bare_name(known) == bare or _is_upload_of(name, known)]
+        return found or [known for known in near if _is_upload_of(known, name)]
 
     def find(self, name: str) -> str | None:
         matches = self.matches(name)
         if len(matches) > 1:
-            raise InputError(f"video {name!r} could be any of {quoted(matches)}; give its exact id")
+            raise InputError(f"video {name!r} could be any of {quoted(matches)}; give its exact id, or rename one")
         return matches[0] if matches else None
+
+    def find_each(self, names: Iterable[str]) -> dict[str, str | None]:
+        """For the names of different videos, no two of which may be the same known one."""
+        found, taken = {name: self.find(name) for name in names}, dict[str, str]()
+        for name, match in found.items():
+            if match is not None and taken.setdefault(match, name) != name:
+                raise InputError(f"videos {taken[match]!r} and {name!r} both match {match!r}; rename or remove one")
+        return found
 
     def resolve(self, names: Iterable[str], option: str, place: str) -> list[str]:
         """The known spelling of each id that a user's `option` lists. All must be found in `place`."""

@@ -48,7 +48,7 @@ def _data(record: _Record) -> _Record:
     return record["data"] if isinstance(record.get("data"), dict) else record
 
 
-def _link(data: object) -> str:
+def _media_link(data: object) -> str:
     fields = data.items() if isinstance(data, dict) else ()
     texts = {key: value for key, value in fields if isinstance(value, str) and value and key not in _BOOKKEEPING}
     keys = (
@@ -59,13 +59,15 @@ def _link(data: object) -> str:
     return texts[next(iter(keys))]
 
 
-def _versions(record: _Record, minimal: bool, source: str) -> list[_Record]:
+def _annotations_of(record: _Record, minimal: bool, source: str) -> list[_Record]:
     """A task's annotations, as full JSON has them. JSON-MIN shows a cancelled one as having no regions."""
     if not minimal:
         return [one for one in _objects(record.get(source)) if not one.get("was_cancelled") and "result" in one]
-    lists = {key: value for key, value in record.items() if value == [] or any(map(kind_of, _objects(value)))}
-    result = [{"from_name": key, "value": value} for key, values in lists.items() for value in values]
-    return [{"result": result, "updated_at": record.get("updated_at")}] if lists else []
+    result = [{"from_name": key, "value": value} for key, values in record.items() for value in _objects(values)]
+    # Label Studio itself never writes an empty list of regions, so in its records one is part of the task's data.
+    is_empty = [] in record.values() and "annotation_id" not in record
+    has_regions = any(kind_of(region["value"]) for region in result)
+    return [{"result": result, "updated_at": record.get("updated_at")}] if has_regions or is_empty else []
 
 
 def loads(content: str, choices: FormatOptions) -> Annotations:
@@ -79,27 +81,35 @@ def loads(content: str, choices: FormatOptions) -> Annotations:
         log.info("The file has no annotations, so its predictions are read.")
         source = "predictions"
     by_video: defaultdict[str, list[_Record]] = defaultdict(list)
-    links: defaultdict[str, set[str]] = defaultdict(set)
     for record in records:
-        by_video[name := name_in_url(link := _link(_data(record)))].append(record)
-        links[name].add(link)
-    if shared := [name for name, own in links.items() if len(own) > 1]:
-        log.warning("Different links are read as one video, as their files have one name: %s.", quoted(shared))
-    _check(records, minimal, source, choices)
+        by_video[name_in_url(_media_link(_data(record)))].append(record)
+    _check_options(records, minimal, source, choices)
 
-    annotations, several, kinds = {}, [], set[Kind]()
+    annotations, several, unread, kinds = {}, [], [], set[Kind]()
     for name, own in by_video.items():
-        versions = [(record, one) for record in own for one in _versions(record, minimal, source)]
+        versions = [(record, one) for record in own for one in _annotations_of(record, minimal, source)]
         if len({record.get("id") if minimal else id(record) for record, _ in versions}) > 1:
             raise InputError(f"several labelled tasks have a file named {name!r}; rename one, or delete its task")
+        if versions and len(links := {_media_link(_data(record)) for record in own}) > 1:
+            raise InputError(
+                f"{quoted(sorted(links))} share the name {name!r}, so its labels could be of another video; "
+                "rename one file, or delete its task"
+            )
         segments = None
         if versions:
             several += [name] * (len(versions) > 1)
             record, best = max(versions, key=lambda v: (bool(v[1].get("ground_truth")), str(v[1].get("updated_at"))))
             with errors_about(f"video {name!r}"):
                 own_rate = _with_rate(choices, _data(record))
-                segments = [s for region in _objects(best["result"]) for s in _segments(region, own_rate, kinds)]
+                segments = [s for region in _objects(best["result"]) for s in _read_region(region, own_rate, kinds)]
+            # Whoever marked only boxes, choices or instants has not said that nothing happens.
+            if best["result"] and all(segment.start == segment.end for segment in segments):
+                segments = None
+        if segments is None and (versions or any(record.get("annotation_id") for record in own)):
+            unread.append(name)
         annotations[name] = Video(segments, origin=_Task(own, minimal))
+    if unread:
+        log.warning("Taken as unlabelled, as their annotations hold no interval that plr reads: %s.", quoted(unread))
     if several:
         log.warning("Of several annotations, the ground truth or else the latest is read: %s.", quoted(several))
     if "timeserieslabels" in kinds:
@@ -107,8 +117,8 @@ def loads(content: str, choices: FormatOptions) -> Annotations:
     return leave_out_points(annotations)
 
 
-def _check(records: list[_Record], minimal: bool, source: str, choices: FormatOptions) -> None:
-    versions = (one for record in records for one in _versions(record, minimal, source))
+def _check_options(records: list[_Record], minimal: bool, source: str, choices: FormatOptions) -> None:
+    versions = (one for record in records for one in _annotations_of(record, minimal, source))
     controls = {str(region.get("from_name")) for one in versions for region in _objects(one["result"])}
     if choices.field is not None and choices.field not in controls:
         raise InputError(
@@ -139,12 +149,9 @@ def _from_csv(content: str) -> list[_Record]:
     return records
 
 
-def _segments(region: _Record, choices: FormatOptions, kinds: set[Kind]) -> list[Segment]:
+def _read_region(region: _Record, choices: FormatOptions, kinds: set[Kind]) -> list[Segment]:
     """One for each of the region's labels."""
     if not (kind := kind_of(value := region.get("value", {}))) or choices.field not in (None, region.get("from_name")):
-        return []
-    # Text and choices that are attached to a region repeat its edges.
-    if kind not in value and region.get("type", kind) != kind:
         return []
     kinds.add(kind)
     start, end = seconds_of(value, choices.frame_rate(FPS) if kind == "timelinelabels" else None)
@@ -161,9 +168,9 @@ def dumps(annotations: Annotations, choices: FormatOptions, kind: Kind, minimal:
     for name, video in annotations.items():
         alike = choices.as_given or all(kind_of(segment.origin) == kind for segment in video.segments or ())
         if isinstance(video.origin, _Task) and video.origin.minimal == minimal and alike and choices.media == "{}":
-            records += _written_back(video, video.origin, choices)
+            records += _rewrite_edges(video, video.origin, choices)
         else:
-            records.append(_record(name, video, choices, kind, None if minimal else _PLACES[scored]))
+            records.append(_new_record(name, video, choices, kind, None if minimal else _PLACES[scored]))
     return json.dumps(records, ensure_ascii=False) + "\n"
 
 
@@ -172,7 +179,7 @@ def _edges(segment: Segment, video: Video, kind: Kind | None, choices: FormatOpt
     return edges_of(segment.start, segment.end, fps, video.duration)
 
 
-def _written_back(video: Video, task: _Task, choices: FormatOptions) -> list[_Record]:
+def _rewrite_edges(video: Video, task: _Task, choices: FormatOptions) -> list[_Record]:
     """The task as it came, with new edges."""
     copies: dict[int, Any] = {}
     records = copy.deepcopy(task.records, copies)
@@ -187,7 +194,7 @@ def _written_back(video: Video, task: _Task, choices: FormatOptions) -> list[_Re
     return records
 
 
-def _record(name: str, video: Video, choices: FormatOptions, kind: Kind, place: str | None) -> _Record:
+def _new_record(name: str, video: Video, choices: FormatOptions, kind: Kind, place: str | None) -> _Record:
     """In JSON-MIN without a `place` for the regions."""
     key, control, target = _NAMES[kind]
     plain = choices.media == "{}" and name_in_url(name) == name

@@ -7,23 +7,21 @@ from plr.core.values import number, text
 
 Kind = Literal["timelinelabels", "labels", "timeserieslabels"]
 Value = dict[str, Any]
+# What can be attached to a region. Its value repeats the region's edges.
+_ATTACHMENTS = {"text", "choices", "taxonomy", "rating", "number", "datetime"}
 
 
 def kind_of(value: object) -> Kind | None:
     """None for a value that is no interval in time, such as a choice, a box or a span of text."""
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or not _ATTACHMENTS.isdisjoint(value):
         return None
     if "ranges" in value:
         return "timelinelabels"
-    if "start" not in value or "end" not in value or "text" in value:
+    if "start" not in value or "end" not in value:
         return None
-    return (
-        "timeserieslabels"
-        if "timeserieslabels" in value or "instant" in value
-        else "labels"
-        if "labels" in value
-        else None
-    )
+    if "timeserieslabels" in value or "instant" in value:
+        return "timeserieslabels"
+    return "labels" if "labels" in value else None
 
 
 def labels_of(value: Value, kind: Kind) -> list[str]:
