@@ -11,7 +11,7 @@ import pytest
 import clips
 import plr
 from helpers import free_port, serving, until
-from plr.labelstudio.config import Config
+from plr.labelstudio.config import SNAP_MARK, Config
 
 TOKEN, KEY = "a.personal.token", "k3y"
 CONFIG = """<View><TimelineLabels name="actions" toName="video">
@@ -77,11 +77,9 @@ def site(footage, tmp_path_factory):
         studio.shutdown()
 
 
-def predict(site, links, context=None, saved=()):
-    tasks = [
-        {"id": number, "data": {"video": link, "fps": 10}, "annotations": [{"result": saved}]}
-        for number, link in links.items()
-    ]
+def predict(site, links, context=None, **saved):
+    saved = {place: [{"result": result}] for place, result in saved.items()}
+    tasks = [{"id": number, "data": {"video": link, "fps": 10}, **saved} for number, link in links.items()]
     body = {"project": "1.1798902142", "label_config": CONFIG, "tasks": tasks, "params": {"context": context}}
     return site.http.post("/predict", json=body).json()["results"]
 
@@ -128,32 +126,79 @@ def test_only_the_configured_hosts_own_media_is_fetched(site):
     assert not [path for path in site.seen if "other" in path or "users" in path or "export" in path]
 
 
-def test_snapping_keeps_ids_and_notes_and_stops_at_a_neighbour_that_it_leaves_alone(site, footage):
+def test_pre_labels_are_the_jobs_result(site):
+    predict(site, {29: "/data/upload/1/clip.mp4"})
+
+    (result,) = newest_results(site)
+    (pushed,) = (one["result"] for one in site.pushed if one["task"] == 29)
+    assert [(*region["value"]["ranges"][0].values(), region["score"]) for region in pushed] == [
+        (round(10 * one.start) + 1, round(10 * one.end), one.confidence)
+        for one in result.records
+        if one.label == "jump"
+    ]
+
+
+def drawn(*spans):
+    return clips.studio_task(0, "", [(*span, "jump") for span in spans], 10)["annotations"][0]["result"]
+
+
+def choice(region, control=SNAP_MARK):
+    value = {"ranges": region["value"]["ranges"], "choices": ["Snap"]}
+    return region | {"from_name": control, "type": "choices", "value": value}
+
+
+def send(site, *results, **saved):
+    return predict(site, {30: "/data/upload/1/clip.mp4"}, {"result": results}, **saved)[0]["result"]
+
+
+@pytest.fixture
+def rough(site, footage):
+    """Two regions of a task whose features are ready."""
+    until(lambda: predict(site, {30: "/data/upload/1/clip.mp4"}))
+    return drawn(*((start + 0.3, end + 0.4) for start, end, _ in footage.truth["clip 5"][:3:2]))
+
+
+def test_snapping_keeps_what_is_attached_and_stops_at_a_neighbour(site, footage, rough):
     start, end, _ = footage.truth["clip 5"][0]
-    drawn = [(start - 1, start + 0.2, "jump"), (start + 0.3, end + 0.5, "jump")]
-    done, rough = clips.studio_task(0, "", drawn, 10)["annotations"][0]["result"]
-    done["meta"], rough["meta"] = {"plr": {}}, {"text": ["mine"]}
+    neighbour, region = drawn((start - 1, start + 0.2), (start + 0.3, end + 0.5))
+    region["meta"] = {"text": ["mine"]}
 
-    def press(*regions):
-        return predict(site, {30: "/data/upload/1/clip.mp4"}, {"result": regions})[0]["result"]
-
-    (snapped,) = press(done, rough)
+    snapped, attached = send(site, neighbour, region, choice(region, "quality"), choice(region))
 
     first, last = snapped["value"]["ranges"][0].values()
-    assert (snapped["id"], snapped["meta"]["text"]) == (rough["id"], ["mine"])
-    assert first > done["value"]["ranges"][0]["end"]
+    assert (snapped["id"], snapped["meta"]["text"]) == (region["id"], ["mine"])
+    assert first > neighbour["value"]["ranges"][0]["end"]
     assert abs(last - 10 * end) <= 1
-    assert press(done, snapped) == press() == []
+    assert (attached["from_name"], attached["value"]) == ("quality", choice(snapped)["value"])
 
 
-def test_a_region_that_was_saved_does_not_move_with_a_new_one(site, footage):
-    drawn = [(start + 0.3, end + 0.4, "jump") for start, end, _ in footage.truth["clip 5"][:3:2]]
-    careful, new = clips.studio_task(0, "", drawn, 10)["annotations"][0]["result"]
+def test_only_the_marked_region_moves_and_it_does_not_creep(site, rough):
+    assert send(site, *rough) == send(site, rough[0]) == send(site) == []
 
-    (reply,) = predict(site, {30: "/data/upload/1/clip.mp4"}, {"result": [careful, new]}, saved=[careful])
+    (snapped,) = send(site, *rough, choice(rough[1]), annotations=rough)
 
-    assert [region["id"] for region in reply["result"]] == [new["id"]]
-    assert predict(site, {31: "/data/upload/1/gone.mp4"}, {"result": [new]})[0]["result"] == []
+    assert snapped["id"] == rough[1]["id"]
+    assert snapped["value"] != rough[1]["value"]
+    assert send(site, snapped, choice(snapped)) == [snapped]
+    dragged = snapped | {"value": rough[1]["value"]}
+    assert send(site, dragged, choice(dragged)) == [snapped]
+
+
+def test_a_mark_that_was_left_behind_is_taken_off_and_moves_nothing(site, rough):
+    left, other = rough
+
+    assert send(site, *rough, choice(left), choice(other)) == rough
+    for place in ("drafts", "annotations"):
+        assert send(site, *rough, choice(left), **{place: [left, choice(left)]}) == [left]
+    # A draft may be saved between the press and the call.
+    assert send(site, *rough, choice(left), drafts=[*rough, choice(left)]) != [left]
+
+
+def test_a_region_that_cannot_be_snapped_only_loses_its_mark(site, rough):
+    (late,) = drawn((500, 600))
+
+    assert send(site, late, choice(late)) == [late]
+    assert predict(site, {31: "/data/upload/1/gone.mp4"}, {"result": [late, choice(late)]})[0]["result"] == [late]
 
 
 def test_an_upload_that_label_studio_keeps_in_a_bucket_is_fetched(site):

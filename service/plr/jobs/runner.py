@@ -139,9 +139,10 @@ class Runner:
                 reply = refiner.detect(video, min_confidence=item.min_confidence, progress=item.progress)
             else:
                 reply = refiner.refine(video, item.candidates, **item.model_dump(include=set(MoveOptions.model_fields)))
-            if item.task and stored:
-                self._studio.push(item.task, pre_labels(item.task, reply.segments, reply.model, stored.seconds))
             found = dict(reply) | {"duration": video.extent[1], "dropouts": reply.dropouts or None}
+        if item.task and stored:
+            segments = found["records" if item.records else "segments"]
+            self._studio.push(item.task, pre_labels(item.task, segments, found["model"], stored.seconds))
         video_id = stored.features_id if stored else None
         return JobResult(
             id=item.id, notes=item.notes, video=video_id, trained_on=refiner.trained_on(str(item.id)), **found

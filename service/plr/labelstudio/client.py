@@ -65,7 +65,7 @@ class LabelStudio:
     def secure_webhook(self, project: int, url: str, header: str, value: str) -> bool:
         """Label Studio sends a backend's password with all but its webhooks -> whether the webhook exists yet"""
         listed = self._json("GET", "api/webhooks/", params={"project": project})
-        for hook in (hooks := [hook for hook in listed if _same(hook["url"], url)]):
+        for hook in (hooks := [hook for hook in listed if _is_same_url(hook["url"], url)]):
             if (headers := hook.get("headers") or {}).get(header) != value:
                 self._json("PATCH", f"api/webhooks/{hook['id']}/", json={"headers": headers | {header: value}})
         return bool(hooks)
@@ -89,18 +89,18 @@ class LabelStudio:
 
     def _json(self, method: str, route: str, **parts: Any) -> Any:
         with self._reply(method, route, **parts) as reply:
-            return _parsed(reply)
+            return _parse_reply(reply)
 
     @contextmanager
     def _reply(self, method: str, url: str | httpx.URL, **parts: Any) -> Iterator[httpx.Response]:
         try:
             for renew in (not self._authorization, True):
                 if renew and self._personal:
-                    traded = _checked(self._http.post("api/token/refresh/", json={"refresh": self._token}))
-                    self._authorization = f"Bearer {_parsed(traded).get('access')}"
+                    traded = _check_status(self._http.post("api/token/refresh/", json={"refresh": self._token}))
+                    self._authorization = f"Bearer {_parse_reply(traded).get('access')}"
                 with self._http.stream(method, url, headers={"Authorization": self._authorization}, **parts) as reply:
                     if reply.status_code != 401 or renew:
-                        yield _checked(reply)
+                        yield _check_status(reply)
                         return
         except httpx.HTTPError as error:
             if error.request.url.netloc != self._http.base_url.netloc:
@@ -111,19 +111,19 @@ class LabelStudio:
             ) from None
 
 
-def _same(one: str, other: str) -> bool:
+def _is_same_url(one: str, other: str) -> bool:
     """A proxy may have changed the scheme."""
     return one.partition("://")[2] == other.partition("://")[2]
 
 
-def _parsed(reply: httpx.Response) -> Any:
+def _parse_reply(reply: httpx.Response) -> Any:
     try:
         return json.loads(reply.read())
     except ValueError:
         raise UnavailableError("what answered is not Label Studio; check PLR_LABEL_STUDIO_URL") from None
 
 
-def _checked(reply: httpx.Response) -> httpx.Response:
+def _check_status(reply: httpx.Response) -> httpx.Response:
     if reply.status_code in (429, 502, 503, 504):
         raise UnavailableError(f"Label Studio answered {reply.status_code}; see its log")
     if reply.status_code == 401:

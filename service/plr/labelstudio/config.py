@@ -11,6 +11,14 @@ from plr.schemas.base import parse
 from plr.schemas.jobs import StudioTask
 
 _DEFAULT_FPS = 24.0
+# The name of the per-region choice that says which region to snap.
+SNAP_MARK = "plr_snap"
+# Both tags have the one key. Only a label makes Label Studio call the backend, and only a choice shows in that call.
+# With the label first, Undo goes back to before the mark. They are hidden, as a click would work just one of them.
+_SNAP_TAGS = f"""<View style="display: none">
+<Labels name="tool" toName="video" smartOnly="true"><Label value="Snap" hotkey="s"/></Labels>
+<Choices name="{SNAP_MARK}" toName="video" perRegion="true"><Choice value="Snap" hotkey="s"/></Choices>
+</View>"""
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,7 @@ class Config:
         return lacking
 
     def task(self, project: int, task: int, data: Mapping[str, Any]) -> StudioTask:
-        if not isinstance(media := _looked_up(self.video, data), str):
+        if not isinstance(media := _look_up_field(self.video, data), str):
             raise InputError(f"task {task} has no video under {self.video}; check its data")
         place = {"project": project, "id": task, "media": media, "name": name_in_url(media), "fps": self._fps(data)}
         return parse(StudioTask, place | {"control": self.control, "target": self.target, "labels": self.labels})
@@ -54,13 +62,13 @@ class Config:
     def _fps(self, data: Mapping[str, Any]) -> float:
         """As the editor reads it, whatever the file's own rate is."""
         try:
-            rate = float(_looked_up(self.frame_rate, data))
+            rate = float(_look_up_field(self.frame_rate, data))
         except (TypeError, ValueError, OverflowError):
             return _DEFAULT_FPS
         return max(rate, 1 / rate) if 1e-5 < rate < 1e5 else _DEFAULT_FPS
 
 
-def _looked_up(value: str, data: Any) -> Any:
+def _look_up_field(value: str, data: Any) -> Any:
     if not value.startswith("$"):
         return value
     for key in value[1:].split("."):
@@ -69,13 +77,13 @@ def _looked_up(value: str, data: Any) -> Any:
 
 
 def ready_config(classes: Sequence[str], fps: float) -> str:
-    """Drawing a region calls no backend, but giving it another label does: Snap is such a label."""
+    """Without smartOnly on the timeline too, every second press of the key would call nobody."""
     root = ElementTree.Element("View")
     timeline = ElementTree.SubElement(root, "TimelineLabels", name="actions", toName="video", smartOnly="true")
     for name in classes:
         ElementTree.SubElement(timeline, "Label", value=name)
-    tool = ElementTree.SubElement(root, "Labels", name="tool", toName="video", smartOnly="true")
-    ElementTree.SubElement(tool, "Label", value="Snap", hotkey="s")
+    root.append(ElementTree.fromstring(_SNAP_TAGS))
+    ElementTree.SubElement(root, "Header", value="To snap a region, select it and press s.", size="5")
     ElementTree.SubElement(root, "Video", name="video", value="$video", frameRate=f"{fps:g}")
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode") + "\n"

@@ -8,6 +8,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Any
 
 from anyio import to_thread
@@ -17,8 +18,8 @@ from pydantic import BaseModel, BeforeValidator, Field
 from plr.core.errors import InputError, PlrError, quoted
 from plr.inputs.video.extractor import video_spec_of
 from plr.labelstudio.client import LabelStudio
-from plr.labelstudio.config import Config, ready_config
-from plr.labelstudio.predictions import Region, pre_labels, snap, to_snap
+from plr.labelstudio.config import SNAP_MARK, Config, ready_config
+from plr.labelstudio.predictions import Result, pre_labels, region_to_snap, snap, without_marks
 from plr.schemas.base import M, parse
 from plr.schemas.jobs import MAX_ITEMS, JobRequest, JobStatus, StudioTask
 from plr.schemas.replies import StoredVideo
@@ -33,8 +34,8 @@ log = logging.getLogger(__name__)
 
 # More tasks than this go through the queue, even if their features are there.
 _AT_ONCE = 8
-# How long a snap waits for a video's features.
-_PATIENCE_SECONDS = 60
+# How long a snap waits for a video's features. A late reply would overwrite what the person has done meanwhile.
+_PATIENCE_SECONDS = 5
 # Tasks whose job has ended get one more in this time, and no third.
 _RETRY_SECONDS = 600
 
@@ -42,14 +43,15 @@ _RETRY_SECONDS = 600
 _ProjectId = Annotated[int, BeforeValidator(lambda value: str(value).partition(".")[0])]
 
 
-class _Regions(BaseModel):
-    result: list[Region] = []
+class _Results(BaseModel):
+    result: list[Result] = []
 
 
 class _Task(BaseModel):
     id: int
     data: dict[str, Any]
-    annotations: list[_Regions] = []
+    annotations: list[_Results] = []
+    drafts: list[_Results] = []
 
 
 class _Setup(BaseModel):
@@ -58,7 +60,7 @@ class _Setup(BaseModel):
 
 
 class _Parameters(BaseModel):
-    context: _Regions | None = None
+    context: _Results | None = None
 
 
 class _Predict(BaseModel):
@@ -97,6 +99,7 @@ def _tasks(project: int, config: str, tasks: Sequence[_Task]) -> list[StudioTask
 def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit: Submit, settings: Settings) -> None:
     refiner, version = store.refiner, store.refiner.info.model
     answering: set[tuple[int, int]] = set()
+    warn_once = lru_cache(maxsize=256)(log.warning)
 
     async def body(request: Request, schema: type[M]) -> M:
         video_spec_of(refiner.bundle)
@@ -104,7 +107,7 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
         content = await json_body(request, settings, "select fewer tasks, or raise PLR_MAX_JSON_MB")
         return await to_thread.run_sync(parse, schema, content)
 
-    def ready(task: StudioTask) -> StoredVideo | None:
+    def extracted_video(task: StudioTask) -> StoredVideo | None:
         video = store.videos.of_task(task)
         return video if video and store.is_extracted(video.features_id) else None
 
@@ -117,9 +120,10 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
             task.id: {"id": task.id, "features_id": "", "task": task, "notes": {"name": task.name, "link": task.media}}
             for task in tasks
         }
+        job = {"items": list(items.values()), "records": {}}
         name = hashlib.sha256(repr((version, tasks, time.time() // _RETRY_SECONDS)).encode()).hexdigest()
         for key in (name, f"{name}/again"):
-            status = await submit(request, lambda: parse(JobRequest, {"items": list(items.values())}), key)
+            status = await submit(request, lambda: parse(JobRequest, job), key)
             if status.unfinished:
                 break
         return status
@@ -149,8 +153,12 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
         fields = await body(request, _Predict)
         tasks = _tasks(fields.project, fields.label_config, fields.tasks)
         if fields.params.context:
-            saved = [region for task in fields.tasks for one in task.annotations for region in one.result]
-            result = await snapped(request, tasks[0], fields.params.context.result, saved) if tasks else []
+            if SNAP_MARK not in fields.label_config:
+                warn_once("Project %d cannot snap; give it the hidden View of GET /label-config.", fields.project)
+            sent = fields.params.context.result
+            saved = [one.result for task in fields.tasks for one in (*task.annotations, *task.drafts)]
+            region = region_to_snap(tasks[0], sent, saved) if tasks else None
+            result = without_marks(sent, region and await snap_when_ready(request, tasks[0], region, sent))
             return {"results": [{"result": result, "model_version": version}]}
         # An empty prediction would block the real one, so "not yet" is said with no results at all.
         if not tasks or not answering.isdisjoint(keys := {(task.project, task.id) for task in tasks}):
@@ -158,33 +166,33 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
         # Opening a task calls twice at once, and each answer would be kept.
         answering.update(keys)
         try:
-            if len(tasks) == len(fields.tasks) <= _AT_ONCE and (results := await to_thread.run_sync(detected, tasks)):
+            if len(tasks) == len(fields.tasks) <= _AT_ONCE and (
+                results := await to_thread.run_sync(pre_label_now, tasks)
+            ):
                 return {"results": results}
             await queue(request, tasks)
             return {"results": []}
         finally:
             answering.difference_update(keys)
 
-    def detected(tasks: Sequence[StudioTask]) -> list[dict[str, Any]]:
+    def pre_label_now(tasks: Sequence[StudioTask]) -> list[dict[str, Any]]:
         """Nothing, unless the features of all are there."""
-        videos = [video for task in tasks if (video := ready(task))]
+        videos = [video for task in tasks if (video := extracted_video(task))]
         return [
-            pre_labels(task, refiner.detect(store.encoded(video.features_id)).segments, version, video.seconds)
+            pre_labels(task, refiner.records(store.encoded(video.features_id)).records, version, video.seconds)
             for task, video in (zip(tasks, videos, strict=True) if len(videos) == len(tasks) else ())
         ]
 
-    async def snapped(request: Request, task: StudioTask, regions: list[Region], saved: list[Region]) -> list[Region]:
-        if not (moving := to_snap(task, regions, saved)):
-            return []
+    async def snap_when_ready(request: Request, task: StudioTask, region: Result, sent: list[Result]) -> Result | None:
         give_up, job, ended = time.monotonic() + _PATIENCE_SECONDS, None, False
-        while not (video := await to_thread.run_sync(ready, task)):
+        while not (video := await to_thread.run_sync(extracted_video, task)):
             job = job or (await queue(request, [task])).id
             if time.monotonic() > give_up or ended:
-                return []
+                return None
             ended = await to_thread.run_sync(has_ended, job)
             await asyncio.sleep(0.25)
         encoded = await to_thread.run_sync(store.encoded, video.features_id)
-        return await to_thread.run_sync(snap, task, regions, moving, refiner, encoded, video.seconds)
+        return await to_thread.run_sync(snap, task, region, sent, refiner, encoded, video.seconds)
 
     @app.post("/webhook", include_in_schema=False)
     async def webhook(request: Request, later: BackgroundTasks) -> dict[str, str]:
