@@ -8,7 +8,7 @@ import numpy as np
 
 from plr.core.annotations import Segment, Video
 from plr.metrics.records import score_records
-from plr.timeline.fusion import fuse
+from plr.timeline.smoothing import fuse
 
 MODULE = "experiments/public_temporal_record_layer_checks/temporal_record_layer_common.py"
 # Its own two grids, with 5 s for the window.

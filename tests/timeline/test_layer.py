@@ -13,14 +13,12 @@ from plr.schemas.records import Policy, RecordOptions, Scale
 from plr.timeline import stages
 from plr.timeline.chain import best_timeline
 from plr.timeline.class_priors import learn_class_priors, order_scores
-from plr.timeline.durations import _best_runs
-from plr.timeline.filters import moving_mean, moving_median
+from plr.timeline.decoders import _best_runs, transition_matrix, viterbi
 from plr.timeline.fit import Labelled, fit_any, measure
-from plr.timeline.fusion import fuse, lbsa_weights
 from plr.timeline.layer import SOURCE, records_of
 from plr.timeline.requests import given_evidence
+from plr.timeline.smoothing import fuse, lbsa_weights, moving_mean, moving_median
 from plr.timeline.types import Posteriors, Records
-from plr.timeline.viterbi import transition_matrix, viterbi
 
 CLASSES = ["background", *"abcde"]
 seeds = st.integers(0, 2**32 - 1)
@@ -165,9 +163,9 @@ def test_the_usual_order_settles_a_close_call():
 
 
 def test_a_class_that_repeats_gains_little_from_it_and_its_rivals_lose():
-    habits = learn_class_priors([[Segment(n, n + 1, name) for n in range(30)] for name in "abcde"])
+    priors = learn_class_priors([[Segment(n, n + 1, name) for n in range(30)] for name in "abcde"])
 
-    scores = order_scores(habits, "abcde")
+    scores = order_scores(priors, "abcde")
 
     assert scores[0, 1] < -3 < 0 < scores[0, 0] < 0.5
 
@@ -193,8 +191,8 @@ def test_overlaps_and_top_k_by_hand():
 def test_records_are_in_order_inside_the_recording_and_never_overlap(seed, steps, decoder, padding):
     rng = np.random.default_rng(seed)
     scales = [Scale(values=rng.dirichlet([0.2] * 6, steps), window=window) for window in (1, 2)]
-    habits = learn_class_priors([[Segment(0, 3, "a"), Segment(3, 6, "a"), Segment(6, 7, "b")]])
-    policy = Policy(decoder=decoder, habits=habits, padding=padding, merge_gap=seed % 3, mean_seconds=seed % 4)
+    priors = learn_class_priors([[Segment(0, 3, "a"), Segment(3, 6, "a"), Segment(6, 7, "b")]])
+    policy = Policy(decoder=decoder, habits=priors, padding=padding, merge_gap=seed % 3, mean_seconds=seed % 4)
 
     found = records_of(given_evidence(scales, CLASSES), policy)
 

@@ -13,7 +13,8 @@ from plr.timeline.class_priors import learn_class_priors
 from plr.timeline.layer import Evidence, records_of
 from plr.timeline.requests import as_segments
 
-Choices = Mapping[str, Sequence[Any]]
+# The values to try for each field of a policy.
+_FieldValues = Mapping[str, Sequence[Any]]
 _FLOORS = (0.0, 0.3, 0.45, 0.6)
 
 
@@ -28,7 +29,7 @@ def measure(recordings: Sequence[Labelled], policy: Policy) -> Counts:
     return score_records(truth, dict(zip(truth, map(Video, found), strict=True))).total
 
 
-def fit_policy(recordings: Sequence[Labelled], start: Policy, choices: Choices) -> Policy:
+def fit_policy(recordings: Sequence[Labelled], start: Policy, choices: _FieldValues) -> Policy:
     """One field at a time. The fewer the segments, the more a change must gain, so a few cannot mislead it."""
     margin = 0.1 / math.sqrt(max(sum(len(recording.truth) for recording in recordings), 1))
 
@@ -50,13 +51,13 @@ def fit_policy(recordings: Sequence[Labelled], start: Policy, choices: Choices) 
 
 def fit_any(recordings: Sequence[Labelled]) -> Policy:
     """For posteriors: the better of the two decoders, each fitted."""
-    habits = learn_class_priors(recording.truth for recording in recordings)
-    starts = Policy(decoder="durations", habits=habits), Policy()
+    priors = learn_class_priors(recording.truth for recording in recordings)
+    starts = Policy(decoder="durations", habits=priors), Policy()
     fitted = (fit_policy(recordings, start, choices_for(start, recordings)) for start in starts)
     return max(fitted, key=lambda policy: measure(recordings, policy).f1)
 
 
-def choices_for(policy: Policy, recordings: Sequence[Labelled]) -> Choices:
+def choices_for(policy: Policy, recordings: Sequence[Labelled]) -> _FieldValues:
     """For its decoder. Top-K is never among them, and no limit on length can pass the labels' own."""
     if policy.decoder == "detections":
         return {"order": (0.0, 0.75, 1.5), "min_confidence": (0.2, 0.3, 0.4, 0.5)}

@@ -12,11 +12,9 @@ from plr.schemas.records import Policy
 from plr.timeline import stages
 from plr.timeline.chain import best_timeline
 from plr.timeline.class_priors import order_scores
-from plr.timeline.durations import decode_durations
-from plr.timeline.filters import moving_mean, moving_median, odd_width
-from plr.timeline.fusion import fuse
+from plr.timeline.decoders import decode_durations, transition_matrix, viterbi
+from plr.timeline.smoothing import fuse, moving_mean, moving_median, odd_width
 from plr.timeline.types import Posteriors, Records
-from plr.timeline.viterbi import transition_matrix, viterbi
 
 # The published constants, which suit three long bouts of sport in a recording.
 SOURCE = Policy.model_validate(

@@ -4,7 +4,7 @@ import numpy as np
 
 from plr.core.arrays import FloatArray
 from plr.core.grid import TimeGrid
-from plr.timeline.filters import moving_mean, odd_width
+from plr.timeline.smoothing import moving_mean, odd_width
 from plr.timeline.types import Records
 
 _ENERGY_SECONDS = 2.0

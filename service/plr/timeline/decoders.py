@@ -1,7 +1,4 @@
-"""A semi-Markov decoder: each run is scored as a whole, with its class's usual length and what usually comes next.
-
-Unlike a Markov chain it can cut one long stretch of a class into the events that it holds.
-"""
+"""Log posteriors -> runs of one state each: by a hidden Markov model, or by a semi-Markov one that knows durations."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,28 +15,60 @@ _OBSERVATIONS = 3
 _SPREADS, _MOST_STEPS = 3, 2048
 
 
+def transition_matrix(states: int, stay: float, enter: float, leave: float, cross: float) -> FloatArray:
+    """[from, to]. State 0 is the background."""
+    matrix = np.full((states, states), cross)
+    matrix[0], matrix[:, 0] = enter, leave
+    np.fill_diagonal(matrix, stay)
+    return matrix / matrix.sum(axis=1, keepdims=True)
+
+
+def viterbi(scores: FloatArray, transitions: FloatArray) -> tuple[IntArray, IntArray]:
+    """Log emissions [T, S] and log transitions -> where each run of the best path begins, and its state"""
+    best, work, reduce = np.array(scores, np.float64), np.empty_like(transitions), np.maximum.reduce
+    for before, now in zip(best[:, :, None], best[1:], strict=False):
+        now += reduce(np.add(before, transitions, work))
+    # No pointers are kept: a run began at the last step where staying was not the best way in.
+    firsts, states, stop = [], [int(best[-1].argmax())], len(best) - 1
+    reach = 16
+    while stop:
+        first = max(stop - reach, 0)
+        came_from = (best[first:stop] + transitions[:, states[-1]]).argmax(axis=1)
+        if len(changes := np.flatnonzero(came_from != states[-1])):
+            stop, reach = first + int(changes[-1]), 16
+            firsts.append(stop + 1)
+            states.append(int(came_from[changes[-1]]))
+        else:
+            stop, reach = first, min(2 * reach, 4096)
+    return np.array([0, *firsts[::-1]]), np.array(states[::-1])
+
+
 def decode_durations(
-    scores: FloatArray, rate: float, habits: Mapping[str, ClassPrior], classes: Sequence[str], evidence: float
+    scores: FloatArray, rate: float, priors: Mapping[str, ClassPrior], classes: Sequence[str], evidence_weight: float
 ) -> tuple[IntArray, IntArray]:
-    """Log posteriors [T, 1 + C] at `rate` steps a second -> where each run begins, and its state"""
-    known = {state: habits[name] for state, name in enumerate(classes, 1) if name in habits}
+    """Log posteriors [T, 1 + C] at `rate` steps a second -> where each run begins, and its state
+
+    Each run is scored as a whole, with its class's usual length and what usually comes next. Unlike a Markov chain,
+    that can cut one long stretch of a class into the events that it holds.
+    """
+    known = {state: priors[name] for state, name in enumerate(classes, 1) if name in priors}
     steps, states = scores.shape
-    shortest = min((habit.seconds * rate for habit in known.values()), default=1.0)
-    longest = {state: habit.seconds * rate * math.exp(_SPREADS * habit.spread) for state, habit in known.items()}
+    shortest = min((prior.seconds * rate for prior in known.values()), default=1.0)
+    longest = {state: prior.seconds * rate * math.exp(_SPREADS * prior.spread) for state, prior in known.items()}
     reach = math.ceil(min(max([2, *longest.values()]), _MOST_STEPS, steps + 1))
 
     # Column j is for a run of `reach - j` steps, and the first also for any longer one.
     by_length = np.zeros((states, reach))
-    for state, habit in known.items():
-        surprise = np.log(np.arange(reach, 0, -1) / (habit.seconds * rate)) / habit.spread
+    for state, prior in known.items():
+        surprise = np.log(np.arange(reach, 0, -1) / (prior.seconds * rate)) / prior.spread
         # Student's t, so that an unusual length is unlikely but never ruled out.
         by_length[state] = -3 * np.log1p(surprise**2 / 5)
-        if classes[state - 1] in habit.touching and longest[state] <= reach:
+        if classes[state - 1] in prior.touching and longest[state] <= reach:
             # Or a long enough series of repetitions would be cheaper as one.
             by_length[state, : max(reach - math.ceil(longest[state]), 1)] = -np.inf
     with np.errstate(divide="ignore"):
-        transitions = np.log(run_transitions(habits, classes))
-    weight = evidence * min(_OBSERVATIONS / shortest, 1)
+        transitions = np.log(run_transitions(priors, classes))
+    weight = evidence_weight * min(_OBSERVATIONS / shortest, 1)
     return _best_runs(np.pad(weight * scores, ((1, 0), (0, 0))).cumsum(axis=0), by_length, transitions)
 
 
