@@ -17,6 +17,7 @@ from plr.metrics.refinement import Comparison, calibration_error, reliability
 
 # More marks than this cannot be told apart, and would swell an .svg or .pdf, so they are drawn as pixels.
 _MOST_SHAPES = 2000
+_MOST_IN_LEGEND = 40
 
 
 def save_timeline(path: Path, title: str, lanes: Mapping[str, Sequence[Segment]]) -> None:
@@ -24,25 +25,21 @@ def save_timeline(path: Path, title: str, lanes: Mapping[str, Sequence[Segment]]
     labels = sorted({segment.label or "" for lane in lanes.values() for segment in lane})
     palette = colormaps["tab10" if len(labels) <= 10 else "tab20"]
     colours = {label: palette(index % palette.N) for index, label in enumerate(labels)}
-    figure = Figure(figsize=(11, max(1.2 + 0.5 * len(lanes), 0.3 + 0.22 * min(len(labels), 40))), layout="constrained")
+    listed = labels[:_MOST_IN_LEGEND]
+    figure = Figure(figsize=(11, max(1.2 + 0.5 * len(lanes), 0.3 + 0.22 * len(listed))), layout="constrained")
     axes = figure.subplots()
     for height, lane in enumerate(lanes.values()):
         bars = [(segment.start, segment.end - segment.start) for segment in lane]
         fill = [colours[segment.label or ""] for segment in lane]
-        axes.broken_barh(
-            bars,
-            (height - 0.35, 0.7),
-            facecolors=fill,
-            edgecolor="white" if len(lane) <= _MOST_SHAPES else "face",
-            alpha=0.8,
-        )
+        border = "white" if len(lane) <= _MOST_SHAPES else "face"
+        axes.broken_barh(bars, (height - 0.35, 0.7), facecolors=fill, edgecolor=border, alpha=0.8)
     # In a crowd, the lines and the bars' white borders would hide the bars.
     if len(edges := spans_of(next(iter(lanes.values()))).ravel()) <= _MOST_SHAPES:
         axes.vlines(edges, -0.5, len(lanes) - 0.5, colors="0.2", linewidth=0.6, linestyles="dotted")
     axes.set_yticks(range(len(lanes)), list(map(_plain, lanes)))
     axes.set(title=_plain(title), xlabel="seconds", ylim=(len(lanes) - 0.5, -0.5))
-    patches = [Patch(color=colour, alpha=0.8) for colour in colours.values()]
-    figure.legend(patches, list(map(_plain, labels)), loc="outside right center")
+    patches = [Patch(color=colours[label], alpha=0.8) for label in listed]
+    figure.legend(patches, list(map(_plain, listed)), loc="outside right center")
     _save(figure, path)
 
 
