@@ -1,6 +1,7 @@
 """Takes videos from the queue, and keeps the queue filled from the ledger."""
 
 import asyncio
+import itertools
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -8,9 +9,13 @@ from datetime import timedelta
 from plr.jobs.queue import Queue
 from plr.jobs.runner import Runner
 from plr.settings import Settings
+from plr.store.blobs import Blobs
 from plr.store.ledger import BLOCK, Job, Ledger
 
 log = logging.getLogger(__name__)
+
+# Looking for what killed writers left reads the whole store's listing.
+_SWEEPS_PER_CLEANING = 20
 
 
 async def work(runner: Runner, queue: Queue, settings: Settings, stop: asyncio.Event) -> None:
@@ -51,10 +56,12 @@ async def _sweep(ledger: Ledger, queue: Queue, settings: Settings) -> None:
                 log.error("Could not read a job's progress: %s", error, extra={"job": job.id})
         return found
 
-    while True:
+    for sweep in itertools.count():
         try:
             for name, runs in (await asyncio.to_thread(waiting)).items():
                 await queue.add(name, runs)
+            if sweep % _SWEEPS_PER_CLEANING == 0:
+                await asyncio.to_thread(Blobs(settings.store).delete_unfinished)
         except Exception as error:
             log.error("Could not look for unfinished videos: %s", error)
         await asyncio.sleep(1.5 * settings.lease_seconds)
