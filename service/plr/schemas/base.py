@@ -2,22 +2,19 @@
 
 import codecs
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, TypeVar
+from functools import cache
+from itertools import islice
+from typing import Annotated, Any, TypeVar, cast
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    StrictInt,
-    StrictStr,
-    ValidationError,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr, ValidationError
+from pydantic_core import SchemaValidator, core_schema, from_json
 
+from plr.core.cancel import check_cancelled
 from plr.core.errors import InputError
 
 M = TypeVar("M", bound=BaseModel)
+_MAX_CHARACTERS, _MAX_KEYS_CHECKED = 1_000_000, 1000
 
 
 def _not_boolean(value: Any) -> Any:
@@ -39,6 +36,7 @@ class Strict(BaseModel):
 _PLAINER = {
     "extra_forbidden": "there is no such field; check its spelling, or leave it out",
     "finite_number": "give a finite number, not NaN or infinity",
+    "model_type": "give an object with named fields",
 }
 
 
@@ -54,12 +52,49 @@ def describe(faults: Iterable[Mapping[str, Any]]) -> str:
     return "; ".join(lines)
 
 
+def _stopping_early(node: Any, is_json: bool) -> Any:
+    """A copy of a core schema that finds only the first few faults. Each costs a hundred times its bytes."""
+    if isinstance(node, list):
+        return [_stopping_early(part, is_json) for part in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: part if key == "default" else _stopping_early(part, is_json) for key, part in node.items()}
+    match node:
+        case {"type": "list" | "tuple" | "set" | "dict"}:
+            node["fail_fast"] = True
+        case {"type": "str"}:
+            node.setdefault("max_length", _MAX_CHARACTERS)
+        case {"type": "json-or-python"} if is_json:
+            node["python_schema"] = node["json_schema"]
+        case {"type": "model", "cls": model, "config": {"extra_fields_behavior": "forbid"}}:
+
+            def first_keys(given: Any) -> Any:
+                if not isinstance(given, dict) or len(given) <= _MAX_KEYS_CHECKED:
+                    return given
+                return {
+                    key: given[key] for key in (*islice(given, _MAX_KEYS_CHECKED), *model.model_fields) if key in given
+                }
+
+            node["schema"] = core_schema.no_info_before_validator_function(first_keys, node["schema"])
+    return node
+
+
+@cache
+def _validator(schema: type[BaseModel], is_json: bool) -> SchemaValidator:
+    return SchemaValidator(_stopping_early(schema.__pydantic_core_schema__, is_json), _use_prebuilt=False)
+
+
 def parse(schema: type[M], data: Any) -> M:
     """Validate JSON bytes or Python values, raising `InputError`."""
+    check_cancelled()
+    is_json = isinstance(data, bytes)
     try:
-        if isinstance(data, bytes):
-            return schema.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
-        return schema.model_validate(data)
+        # validate_json would hold a second tree of the whole body, and copy it into each fault.
+        data = from_json(data.removeprefix(codecs.BOM_UTF8)) if is_json else data
+    except ValueError as error:
+        raise InputError(f"Invalid JSON: {error}") from None
+    try:
+        return cast(M, _validator(schema, is_json).validate_python(data))
     except ValidationError as error:
         raise InputError(describe(error.errors(include_url=False, include_input=False))) from None
 

@@ -1,24 +1,41 @@
-"""Reading request bodies, within their size limits. Parsing is left for a worker thread."""
+"""Reading request bodies, within their size limits and one memory budget. Parsing is left for a worker thread."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+import asyncio
+import ctypes
+import platform
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
-from io import BytesIO
-from tempfile import TemporaryFile
+from io import SEEK_END, BytesIO
+from itertools import accumulate
+from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from anyio import to_thread
 from fastapi import HTTPException, Request
+from python_multipart.multipart import parse_options_header
 from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.types import Message
 
+from plr.core.cancel import check_cancelled
 from plr.core.errors import InputError, quoted
+from plr.server.guard import AT_END
 from plr.settings import Settings
 
 MB = 2**20
-# An upload of unknown size, a larger one, or one that finds the room taken goes through a temporary file.
+# Beyond its first MB, a body of unknown size, a larger one, or one that finds the room taken goes to a temporary file.
 _IN_MEMORY, _ROOM = 32 * MB, 128 * MB
+# Parsed JSON takes about eight times its size, if each value counts as eight bytes or more.
+_PARSED_GROWTH, _VALUE_BYTES = 8, 8
+# A string takes the memory of three numbers, and a list or an object that of ten.
+_VALUES_OF_MARK = {b",": 1, b'"': 1, b"[": 9, b"{": 9}
+# The bytes of memory that this process's requests hold or wait for, in the order in which they asked.
+_claims: dict[object, int] = {}
+
+# glibc gives each thread a heap of 64 MB or more, and what one frees serves no other. -8 is M_ARENA_MAX.
+if platform.libc_ver()[0] == "glibc":
+    ctypes.CDLL(None).mallopt(-8, 2)
 
 
 @dataclass(frozen=True)
@@ -51,16 +68,40 @@ def _limited_upload(request: Request, settings: Settings) -> Request:
     return _limited(request, settings.max_upload_mb, "send float16, split the video, or raise PLR_MAX_UPLOAD_MB")
 
 
-@contextmanager
-def _in_memory(request: Request) -> Iterator[bool]:
-    state, size = request.app.state, int(request.headers.get("content-length", _IN_MEMORY + 1))
-    held = getattr(state, "upload_bytes", 0)
-    size *= size <= _IN_MEMORY and held + size <= _ROOM
-    state.upload_bytes = held + size
-    try:
-        yield size > 0
-    finally:
-        state.upload_bytes -= size
+def _claim(request: Request, size: int) -> object:
+    _claims[claim := object()] = size
+    request.scope[AT_END].callback(_claims.pop, claim)
+    return claim
+
+
+def _spool_bytes(request: Request) -> int:
+    """How much of a body may stay in memory as it arrives."""
+    size = int(request.headers.get("content-length", 0))
+    if MB < size <= min(_IN_MEMORY, _ROOM - sum(_claims.values())):
+        _claim(request, size)
+        return size
+    return MB
+
+
+def _count_values(file: IO[bytes]) -> int:
+    file.seek(0)
+    parts = iter(lambda: file.read(MB), b"")
+    return sum(values * part.count(mark) for part in parts for mark, values in _VALUES_OF_MARK.items())
+
+
+async def _read_json(request: Request, file: IO[bytes], megabytes: int, advice: str) -> bytes:
+    """Once there is memory to parse it. A small body never waits."""
+    size, limit = file.seek(0, SEEK_END), megabytes * MB
+    values = _count_values(file) if size <= MB else await to_thread.run_sync(_count_values, file)
+    if (weight := max(size, _VALUE_BYTES * values)) > limit:
+        raise HTTPException(413, f"the JSON is over {megabytes} MB or {limit // _VALUE_BYTES:,} values; {advice}")
+    if weight > MB:
+        claim = _claim(request, _PARSED_GROWTH * weight)
+        while dict(zip(_claims, accumulate(_claims.values()), strict=True))[claim] > _ROOM + _PARSED_GROWTH * limit:
+            await asyncio.sleep(0.01)
+            check_cancelled()
+    file.seek(0)
+    return file.read() if size <= MB else await to_thread.run_sync(file.read)
 
 
 def _media_type(request: Request) -> str:
@@ -68,36 +109,38 @@ def _media_type(request: Request) -> str:
 
 
 @asynccontextmanager
-async def raw_body(request: Request, settings: Settings) -> AsyncIterator[IO[bytes]]:
+async def _spooled(request: Request) -> AsyncIterator[IO[bytes]]:
+    with SpooledTemporaryFile(_spool_bytes(request)) as file:
+        upload = UploadFile(file)  # type: ignore[arg-type]
+        async for chunk in request.stream():
+            await upload.write(chunk)
+        # The documented way to a spooled file's buffer, which can then be read in place.
+        yield file._file
+
+
+def raw_body(request: Request, settings: Settings) -> AbstractAsyncContextManager[IO[bytes]]:
     if _media_type(request) == "multipart/form-data":
         raise HTTPException(415, "send the file as the whole body (curl --data-binary @file), not as a form")
-    limited = _limited_upload(request, settings)
-    with _in_memory(request) as small, BytesIO() if small else TemporaryFile() as file:
-        async for chunk in limited.stream():
-            if isinstance(file, BytesIO):
-                file.write(chunk)
-            else:
-                await to_thread.run_sync(file.write, chunk)
-        yield file
+    return _spooled(_limited_upload(request, settings))
 
 
-@asynccontextmanager
-async def _form(request: Request, settings: Settings) -> AsyncIterator[FormData]:
-    stream = _limited_upload(request, settings).stream()
-    parser = MultiPartParser(
-        request.headers, stream, max_files=4, max_fields=4, max_part_size=settings.max_json_mb * MB
-    )
-    with _in_memory(request) as small:
-        if small:
-            parser.spool_max_size = _IN_MEMORY
-        try:
-            form = await parser.parse()
-        except MultiPartException as error:
-            raise HTTPException(400, error.message) from None
-        try:
-            yield form
-        finally:
-            await form.close()
+class _FormParser(MultiPartParser):
+    def on_headers_finished(self) -> None:
+        # Starlette keeps a text part in memory, whatever its size, so the request is always taken as a file.
+        if parse_options_header(self._current_part.content_disposition)[1].get(b"name") == b"request":
+            self._current_part.content_disposition = b"form-data; name=request; filename=request"
+        super().on_headers_finished()
+
+
+async def _form(request: Request, settings: Settings) -> FormData:
+    parser = _FormParser(request.headers, _limited_upload(request, settings).stream(), max_files=8, max_fields=4)
+    parser.spool_max_size = _spool_bytes(request)
+    try:
+        form = await parser.parse()
+    except MultiPartException as error:
+        raise HTTPException(400, error.message) from None
+    request.scope[AT_END].push_async_callback(form.close)
+    return form
 
 
 def _no_query(request: Request) -> None:
@@ -107,7 +150,8 @@ def _no_query(request: Request) -> None:
 
 async def json_body(request: Request, settings: Settings, advice: str) -> bytes:
     _no_query(request)
-    return await _limited(request, settings.max_json_mb, advice).body()
+    async with _spooled(_limited(request, settings.max_json_mb, advice)) as file:
+        return await _read_json(request, file, settings.max_json_mb, advice)
 
 
 @asynccontextmanager
@@ -120,18 +164,15 @@ async def json_or_multipart(request: Request, settings: Settings) -> AsyncIterat
         yield Body(content)
         return
     _no_query(request)
-    json_limit = settings.max_json_mb * MB
-    async with _form(request, settings) as form:
-        names = [name for name, _ in form.multi_items()]
-        if len(set(names)) < len(names) or not set(names) <= {"features", "video", "signal", "request"}:
-            raise InputError(
-                f"the form has the parts {quoted(names)}; send a 'features', 'video' or 'signal' file and a 'request'"
-            )
-        fields = form.get("request") or "{}"
-        if isinstance(fields, UploadFile) and (fields.size or 0) > json_limit:
-            raise HTTPException(413, f"the request part is over {settings.max_json_mb} MB; leave the array out of it")
-        content = await fields.read() if isinstance(fields, UploadFile) else fields.encode()
-        yield Body(content, _file(form, "features"), _file(form, "video"), _file(form, "signal"))
+    form = await _form(request, settings)
+    names = [name for name, _ in form.multi_items()]
+    if len(set(names)) < len(names) or not set(names) <= {"features", "video", "signal", "request"}:
+        raise InputError(
+            f"the form has the parts {quoted(names)}; send a 'features', 'video' or 'signal' file and a 'request'"
+        )
+    fields = _file(form, "request") or BytesIO()
+    content = await _read_json(request, fields, settings.max_json_mb, "leave the array out of the request part")
+    yield Body(content or b"{}", _file(form, "features"), _file(form, "video"), _file(form, "signal"))
 
 
 def _file(form: FormData, name: str) -> IO[bytes] | None:
@@ -139,5 +180,4 @@ def _file(form: FormData, name: str) -> IO[bytes] | None:
         return None
     if isinstance(part, str):
         raise InputError(f"the {name} part is text; send it as a file (curl -F {name}=@file)")
-    # The documented way to a spooled file's buffer, which can then be read in place.
     return part.file._file  # type: ignore[attr-defined]

@@ -1,25 +1,32 @@
-"""Who may call, and how many at once. Both are settled before any of a body is read."""
+"""Who may call, how many at once, and for how long. The first two are settled before any of a body is read."""
 
 import asyncio
 import ipaddress
 import re
+import time
 from base64 import b64decode
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from hmac import compare_digest, digest
 
+from anyio import move_on_after
 from fastapi import HTTPException
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from plr.core.cancel import Cancelled, cancellable
 from plr.settings import Settings
 
 PROBES = ("/health", "/ready")
 # These say nothing about the model's classes or anyone's data.
 _PUBLIC = re.compile(r"/(health|ready|docs|redoc|openapi\.json|(static-offline-docs|review)/[\w.-]+)?")
 WEBHOOK_HEADER = "X-PLR-Webhook"
-# A body that sends nothing for this long gives up its place.
-_SILENCE_SECONDS = 30
+# The key, in a POST's scope, of an exit stack that closes when all its work is over.
+AT_END = "plr.at_end"
+# A body gives up its place once it falls this far behind the slowest pace, and sooner while no place is free.
+_SLOWEST_BYTES_PER_SECOND, _LAG_SECONDS, _LAG_SECONDS_WHEN_FULL = 4096, 30, 5
+# Their work is wanted even if the caller does not wait for the reply, as Label Studio does not after a second.
+_NEVER_CANCELLED = ("/jobs", "/webhook")
 
 
 def is_loopback(host: str) -> bool:
@@ -49,24 +56,57 @@ class Guard:
         if refusal := self._without_key(scope["path"], headers) if self._key else _from_elsewhere(headers):
             return await refusal(scope, receive, send)
         # Whoever fills the server must not be able to stop others from looking at it, or from cancelling.
-        if scope["method"] != "POST" or scope["path"].endswith("/cancel"):
+        needs_place = scope["method"] == "POST" and not scope["path"].endswith("/cancel")
+        if not self._places and (needs_place or scope["path"] == "/ready"):
+            detail = "the server is busy; try again in a moment, or submit a job"
+            return await _refusal(429 if needs_place else 503, detail, {"Retry-After": "1"})(scope, receive, send)
+        if not needs_place:
             return await self._app(scope, receive, send)
-        if not self._places:
-            busy = _refusal(429, "the server is busy; try again in a moment, or submit a job", {"Retry-After": "1"})
-            return await busy(scope, receive, send)
-
-        async def in_time() -> Message:
-            try:
-                async with asyncio.timeout(_SILENCE_SECONDS):
-                    return await receive()
-            except TimeoutError:
-                raise HTTPException(408, f"the body paused for {_SILENCE_SECONDS} s; send it again") from None
-
         self._places -= 1
         try:
-            return await self._app(scope, in_time, send)
+            await self._attend(scope, receive, send)
+        except Cancelled:
+            # For the log and the metrics, with nginx's status for this.
+            await _refusal(499, "the caller hung up")(scope, receive, send)
         finally:
             self._places += 1
+
+    async def _attend(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Hold the body to a pace, and then cancel the work if the caller hangs up before the reply."""
+        lag_seconds, watcher = 0.0, None
+
+        async def watch() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            if scope["path"] not in _NEVER_CANCELLED:
+                cancelled.set()
+
+        async def at_pace() -> Message:
+            nonlocal lag_seconds, watcher
+            while not watcher:
+                if lag_seconds > (_LAG_SECONDS if self._places else _LAG_SECONDS_WHEN_FULL):
+                    raise HTTPException(408, "the body came too slowly; send it again", {"Connection": "close"})
+                began, message = time.monotonic(), None
+                with move_on_after(1):
+                    message = await receive()
+                # A wait of more than that second is the server's own delay.
+                lag_seconds += min(time.monotonic() - began, 1)
+                if message:
+                    lag_seconds = max(lag_seconds - len(message.get("body", b"")) / _SLOWEST_BYTES_PER_SECOND, 0)
+                    watcher = None if message.get("more_body") else asyncio.create_task(watch())
+                    return message
+            return await receive()
+
+        async def reply(message: Message) -> None:
+            # What runs after the reply is not for the caller.
+            if watcher:
+                watcher.cancel()
+            cancelled.clear()
+            await send(message)
+
+        with cancellable() as cancelled:
+            async with AsyncExitStack() as scope[AT_END]:
+                await self._app(scope, at_pace, reply)
 
     def _without_key(self, path: str, headers: Headers) -> JSONResponse | None:
         scheme, _, token = headers.get("authorization", "").partition(" ")

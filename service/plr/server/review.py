@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from anyio import to_thread
+from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
-from plr.core.annotations import Segment, Video
+from plr.core.annotations import Annotations, Segment, Video
 from plr.core.errors import InputError, NotFoundError, errors_about, quoted
+from plr.core.names import BACKGROUND
 from plr.core.segments import check_order
 from plr.core.values import LARGEST, number
 from plr.formats.files import WRITTEN, dumps
@@ -20,7 +21,7 @@ from plr.formats.options import FormatOptions
 from plr.formats.replies import as_video, names_of
 from plr.schemas.base import parse
 from plr.schemas.jobs import JobResult
-from plr.server.bodies import json_body
+from plr.server.bodies import MB, json_body
 from plr.settings import Settings
 
 # `plr demo` leaves a /refine request of this name beside its model.
@@ -30,6 +31,8 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'",
     "Cache-Control": "no-cache",
 }
+# An id becomes a file's name, and a zip archive holds one of 65,535 bytes at most.
+_MAX_ID_CHARACTERS = 10_000
 
 
 class _Decision(BaseModel, allow_inf_nan=False):
@@ -67,6 +70,25 @@ def _video(reviewed: _Reviewed) -> Video:
         return replace(video, segments=[_decided(*pair) for pair in pairs if pair[1].state != "rejected"])
 
 
+def _check_growth(videos: Annotations, asked: _Download, body_bytes: int) -> None:
+    """Some formats repeat text for each frame or row, so that a small body could ask for gigabytes."""
+    sizes = []
+    columns = len({key for video in videos.values() for segment in video.segments or () for key in segment.extra})
+    for name, video in videos.items():
+        segments = video.segments or ()
+        if len(name) > _MAX_ID_CHARACTERS:
+            raise InputError(f"the id {quoted([name])} has over {_MAX_ID_CHARACTERS:,} characters; shorten it")
+        if asked.format == "frames":
+            line_bytes = 1 + max(len(label.encode()) for label in (BACKGROUND, *(s.label or "" for s in segments)))
+            seconds = max(0, video.duration or 0, *(s.end for s in segments))
+            sizes.append((asked.fps or 0) * (seconds * line_bytes + sum(s.end - s.start for s in segments)))
+        elif asked.format in ("csv", "tsv"):
+            sizes.append((len(segments) or 1) * (len(f"{name}{video.subset}".encode()) + columns))
+    allowed = 32 * MB + min(body_bytes * (64 if asked.format == "frames" else 1), 256 * MB)
+    if max(sizes, default=0) > 32 * MB or sum(sizes) > allowed:
+        raise InputError("the download would be too large; check the frame rate and times, or use plr jobs results")
+
+
 def _download(content: bytes) -> Response:
     asked = parse(_Download, content)
     if asked.format not in WRITTEN:
@@ -74,6 +96,7 @@ def _download(content: bytes) -> Response:
     videos = dict(zip(names_of([each.result for each in asked.videos]), map(_video, asked.videos), strict=True))
     if len(videos) < len(asked.videos):
         raise InputError("several videos have one id; give each its own")
+    _check_growth(videos, asked, len(content))
     files = dumps(videos, asked.format, FormatOptions(asked.fps, advice="fill in the frame rate"))
     if asked.format in ("elan", "frames"):
         with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
@@ -88,6 +111,8 @@ def _download(content: bytes) -> Response:
 
 def add_review_routes(app: FastAPI, model: Path, settings: Settings) -> None:
     files = {path.name: path for path in _PAGE.iterdir()}
+    # A download may be far larger than its request, which is all that the memory budget counts.
+    one_at_a_time = CapacityLimiter(1)
 
     @app.get("/", include_in_schema=False)
     def page() -> Response:
@@ -111,4 +136,5 @@ def add_review_routes(app: FastAPI, model: Path, settings: Settings) -> None:
 
     @app.post("/download", include_in_schema=False)
     async def download(request: Request) -> Response:
-        return await to_thread.run_sync(_download, await json_body(request, settings, "use plr jobs results"))
+        content = await json_body(request, settings, "use plr jobs results")
+        return await to_thread.run_sync(_download, content, limiter=one_at_a_time)
