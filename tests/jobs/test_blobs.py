@@ -76,14 +76,13 @@ class SlowBucket(BaseHTTPRequestHandler):
         self.rfile.read()
 
     def do_GET(self):
-        if "Range" in self.headers:
-            return self.stall()
-        self.answer(length=8)
-        if "stalled" in self.path:
-            return self.stall()
-        for _ in range(8):
-            time.sleep(0.1)
-            self.wfile.write(b"a")
+        if "Range" not in self.headers:
+            self.answer(length=8)
+            for _ in range(1 if "stalled" in self.path else 8):
+                time.sleep(0.1)
+                self.wfile.write(b"a")
+        if "stalled" in self.path or "Range" in self.headers:
+            self.stall()
 
     def do_POST(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -96,9 +95,10 @@ class SlowBucket(BaseHTTPRequestHandler):
         time.sleep(0.1)
         self.server.crowded |= list(self.server.parts.values()).count("in flight") > 1
         if self.server.crowded:
-            return self.stall()
-        self.server.parts[self.path] = "taken"
-        self.answer()
+            self.stall()
+        else:
+            self.server.parts[self.path] = "taken"
+            self.answer()
 
     def do_DELETE(self):
         self.answer()
