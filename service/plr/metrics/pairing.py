@@ -2,13 +2,7 @@
 
 import logging
 
-from plr.core.annotations import (
-    Annotations,
-    in_subset,
-    only_labelled,
-    subsets_of,
-    without_ambiguous,
-)
+from plr.core.annotations import Annotations, in_subset, only_labelled, subsets_of, without_ambiguous
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import VideoIds
 from plr.core.segments import check_order

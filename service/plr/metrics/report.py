@@ -99,11 +99,11 @@ def users_of(names: Collection[str], table: Path | None, pattern: str | None) ->
             listing = find_table(read_text(table))
             rows = [cells for _, cells in listing.rows(with_header=True) if len(cells) > 1] if listing else []
 
-        def looked_up(recording: int) -> dict[str, str | None]:
-            ids = VideoIds(listed := {cells[recording]: cells[1 - recording] for cells in rows})
+        def look_up_users(id_column: int) -> dict[str, str | None]:
+            ids = VideoIds(listed := {cells[id_column]: cells[1 - id_column] for cells in rows})
             return {name: listed.get(ids.find(name) or "") for name in names}
 
-        found = max(map(looked_up, (0, 1)), key=lambda users: sum(map(bool, users.values())))
+        found = max(map(look_up_users, (0, 1)), key=lambda users: sum(map(bool, users.values())))
     elif pattern:
         try:
             matches = {name: re.search(pattern, name) for name in names}
