@@ -30,7 +30,9 @@ def salads(real_data, tmp_path_factory):
     others = {name: Video(None) for name in in_subset(videos, "train") if name not in labelled}
     truth, encoded = in_subset(videos, "test"), {}
     for method, unlabelled in (("supervised", None), ("plr", others)):
-        dataset = load_dataset(labelled, FeatureFolder(folder / "features"), splits["feature_rate"], unlabelled=unlabelled)
+        dataset = load_dataset(
+            labelled, FeatureFolder(folder / "features"), splits["feature_rate"], unlabelled=unlabelled
+        )
         run = train_run(dataset, Options.preset("small", method=method, **SHORT), runs, "cpu", lambda *_: None)
         pipeline = Pipeline(TorchNetwork(load_weights(run.folder)), run.result())
         features = {name: np.load(folder / "features" / f"{name}.npy") for name in truth}
@@ -41,7 +43,9 @@ def salads(real_data, tmp_path_factory):
 def detections(video):
     spans, labels, scores = (column.tolist() for column in video.made_by.detections(video))
     classes = video.made_by.spec.classes
-    return Video([Segment(*span, classes[label], score) for span, label, score in zip(spans, labels, scores, strict=True)])
+    return Video(
+        [Segment(*span, classes[label], score) for span, label, score in zip(spans, labels, scores, strict=True)]
+    )
 
 
 def test_the_student_beats_supervised_training_of_as_many_steps(salads):
@@ -58,7 +62,7 @@ def test_the_student_beats_supervised_training_of_as_many_steps(salads):
 
 @pytest.mark.parametrize(("error", "floor"), [(0.2, 0.77), (0.0, 0.93)])
 def test_refining_keeps_a_floor(salads, error, floor):
-    """With an error of 0.2 lengths on each edge, the labels' mean tIoU is 0.74. Three seeds refined them to 0.80 to 0.82."""
+    """An error of 0.2 lengths on each edge leaves a mean tIoU of 0.74, which three seeds raised to 0.80 or more."""
     truth, encoded = salads
     rng, overlaps = np.random.default_rng(0), []
 
