@@ -66,7 +66,7 @@ def test_labels_are_refused_when_another_link_has_their_files_name():
         studio_task(2, "s3://b/friday/cam.mp4", None, 24),
     ]
 
-    with pytest.raises(InputError, match=r"share the name 'cam\.mp4'"):
+    with pytest.raises(InputError, match=r"several tasks have a file named 'cam\.mp4'"):
         loads(json.dumps(tasks), FormatOptions(fps=24))
 
 

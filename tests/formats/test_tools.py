@@ -87,7 +87,7 @@ def test_of_several_annotations_the_ground_truth_is_read_and_two_tasks_of_one_na
 
     assert read("e.json", [both], fps=24) == {"a.mp4": [(1, 5, "a")]}
     assert "several annotations" in caplog.text
-    with pytest.raises(InputError, match="several labelled tasks"):
+    with pytest.raises(InputError, match="several tasks"):
         read("e.json", [one, other], fps=24)
 
 

@@ -169,7 +169,7 @@ def test_snapping_keeps_what_is_attached_and_stops_at_a_neighbour(site, footage,
     assert (snapped["id"], snapped["meta"]["text"]) == (region["id"], ["mine"])
     assert first > neighbour["value"]["ranges"][0]["end"]
     assert abs(last - 10 * end) <= 1
-    assert (attached["from_name"], attached["value"]) == ("quality", choice(snapped)["value"])
+    assert attached == choice(region, "quality")
 
 
 def test_only_the_marked_region_moves_and_it_does_not_creep(site, rough):

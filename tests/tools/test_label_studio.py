@@ -210,6 +210,18 @@ def test_changing_a_class_moves_no_edge_even_after_a_snap_was_undone(studio, tea
     assert not any("meta" in region for region in result)
 
 
+def test_a_choice_that_is_attached_to_a_region_moves_with_it(studio, team, backend, config, page):
+    own = '<Choices name="quality" toName="video" perRegion="true"><Choice value="blurred" hotkey="b"/></Choices>'
+    editor = Editor(studio, team, backend, page, config.replace("<Video", f"{own}<Video"), [(4.1, 6.9, "jump")])
+    editor.select(0)
+    page.keyboard.press("b")
+    editor.press("s")
+
+    region, attached = editor.submit()
+    assert region["value"]["ranges"] != region["meta"]["plr"]["given"]
+    assert attached["value"] == {"ranges": region["meta"]["plr"]["ranges"], "choices": ["blurred"]}
+
+
 def test_a_press_that_got_no_answer_moves_nothing_later(studio, team, backend, config, page):
     editor = Editor(studio, team, backend, page, config, [(0.8, 2.9, "run"), (4.1, 6.9, "jump")])
     page.route("**/interactive-annotating*", lambda route: route.fulfill(json={"errors": ["plr is down"]}), times=1)

@@ -88,13 +88,10 @@ def loads(content: str, choices: FormatOptions) -> Annotations:
     annotations, several, unread, kinds = {}, [], [], set[Kind]()
     for name, own in by_video.items():
         versions = [(record, one) for record in own for one in _annotations_of(record, minimal, source)]
-        if len({record.get("id") if minimal else id(record) for record, _ in versions}) > 1:
-            raise InputError(f"several labelled tasks have a file named {name!r}; rename one, or delete its task")
-        if versions and len(links := {_media_link(_data(record)) for record in own}) > 1:
-            raise InputError(
-                f"{quoted(sorted(links))} share the name {name!r}, so its labels could be of another video; "
-                "rename one file, or delete its task"
-            )
+        labelled = {record.get("id") if minimal else id(record) for record, _ in versions}
+        # The labels of one link could otherwise be given to the other's video.
+        if len(labelled) > 1 or (labelled and len({_media_link(_data(record)) for record in own}) > 1):
+            raise InputError(f"several tasks have a file named {name!r}; rename one, or delete its task")
         segments = None
         if versions:
             several += [name] * (len(versions) > 1)
@@ -102,8 +99,8 @@ def loads(content: str, choices: FormatOptions) -> Annotations:
             with errors_about(f"video {name!r}"):
                 own_rate = _with_rate(choices, _data(record))
                 segments = [s for region in _objects(best["result"]) for s in _read_region(region, own_rate, kinds)]
-            # Whoever marked only boxes, choices or instants has not said that nothing happens.
-            if best["result"] and all(segment.start == segment.end for segment in segments):
+            # Whoever marked only boxes or choices has not said that nothing happens.
+            if best["result"] and not segments:
                 segments = None
         if segments is None and (versions or any(record.get("annotation_id") for record in own)):
             unread.append(name)

@@ -75,11 +75,8 @@ def without_marks(sent: Sequence[Result], snapped: Result | None = None) -> list
     """The reply. It replaces each marked region whole, so whatever else is attached to one goes back with it."""
     marked = [result.get("id") for result in sent if result.get("from_name") == SNAP_MARK]
     kept = [result for result in sent if result.get("id") in marked and result.get("from_name") != SNAP_MARK]
-    if snapped is None:
-        return kept
-    edges = {"ranges": snapped["value"]["ranges"]}
-    attached = (result for result in kept if result.get("from_name") != snapped["from_name"])
-    return [snapped, *(result | {"value": _object(result.get("value")) | edges} for result in attached)]
+    # The first result of an id gives the region its edges.
+    return [snapped, *(r for r in kept if r.get("from_name") != snapped["from_name"])] if snapped else kept
 
 
 def _regions(task: StudioTask, results: Sequence[Result]) -> list[Result]:

@@ -21,14 +21,13 @@ from plr.labelstudio.client import LabelStudio
 from plr.labelstudio.config import SNAP_MARK, Config, ready_config
 from plr.labelstudio.predictions import Result, pre_labels, region_to_snap, snap, without_marks
 from plr.schemas.base import M, parse
-from plr.schemas.jobs import MAX_ITEMS, JobRequest, JobStatus, StudioTask
+from plr.schemas.jobs import MAX_ITEMS, JobRequest, StudioTask
 from plr.schemas.replies import StoredVideo
 from plr.server.bodies import json_body
 from plr.server.guard import WEBHOOK_HEADER, webhook_key
 from plr.server.jobs import Submit
 from plr.settings import Settings
 from plr.store.features import FeatureStore
-from plr.store.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +95,7 @@ def _tasks(project: int, config: str, tasks: Sequence[_Task]) -> list[StudioTask
     return found
 
 
-def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit: Submit, settings: Settings) -> None:
+def add_backend_routes(app: FastAPI, store: FeatureStore, submit: Submit, settings: Settings) -> None:
     refiner, version = store.refiner, store.refiner.info.model
     answering: set[tuple[int, int]] = set()
     warn_once = lru_cache(maxsize=256)(log.warning)
@@ -111,11 +110,8 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
         video = store.videos.of_task(task)
         return video if video and store.is_extracted(video.features_id) else None
 
-    def has_ended(job: str) -> bool:
-        return not ledger.status(ledger.job(job)).unfinished
-
-    async def queue(request: Request, tasks: Sequence[StudioTask]) -> JobStatus:
-        """While a job for these tasks is unfinished, it is that one. Its results are pushed to Label Studio."""
+    async def queue(request: Request, tasks: Sequence[StudioTask]) -> None:
+        """Unless a job for these tasks is unfinished. Its results are pushed to Label Studio."""
         items = {
             task.id: {"id": task.id, "features_id": "", "task": task, "notes": {"name": task.name, "link": task.media}}
             for task in tasks
@@ -123,10 +119,8 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
         job = {"items": list(items.values()), "records": {}}
         name = hashlib.sha256(repr((version, tasks, time.time() // _RETRY_SECONDS)).encode()).hexdigest()
         for key in (name, f"{name}/again"):
-            status = await submit(request, lambda: parse(JobRequest, job), key)
-            if status.unfinished:
-                break
-        return status
+            if (await submit(request, lambda: parse(JobRequest, job), key)).unfinished:
+                return
 
     def secure_webhook(project: int, url: str) -> None:
         # Label Studio makes the webhook only after /setup has answered.
@@ -166,16 +160,14 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
         # Opening a task calls twice at once, and each answer would be kept.
         answering.update(keys)
         try:
-            if len(tasks) == len(fields.tasks) <= _AT_ONCE and (
-                results := await to_thread.run_sync(pre_label_now, tasks)
-            ):
+            if len(tasks) == len(fields.tasks) <= _AT_ONCE and (results := await to_thread.run_sync(label_now, tasks)):
                 return {"results": results}
             await queue(request, tasks)
             return {"results": []}
         finally:
             answering.difference_update(keys)
 
-    def pre_label_now(tasks: Sequence[StudioTask]) -> list[dict[str, Any]]:
+    def label_now(tasks: Sequence[StudioTask]) -> list[dict[str, Any]]:
         """Nothing, unless the features of all are there."""
         videos = [video for task in tasks if (video := extracted_video(task))]
         return [
@@ -184,13 +176,12 @@ def add_backend_routes(app: FastAPI, store: FeatureStore, ledger: Ledger, submit
         ]
 
     async def snap_when_ready(request: Request, task: StudioTask, region: Result, sent: list[Result]) -> Result | None:
-        give_up, job, ended = time.monotonic() + _PATIENCE_SECONDS, None, False
+        give_up = time.monotonic() + _PATIENCE_SECONDS
         while not (video := await to_thread.run_sync(extracted_video, task)):
-            job = job or (await queue(request, [task])).id
-            if time.monotonic() > give_up or ended:
+            if time.monotonic() > give_up:
                 return None
-            ended = await to_thread.run_sync(has_ended, job)
-            await asyncio.sleep(0.25)
+            await queue(request, [task])
+            await asyncio.sleep(0.5)
         encoded = await to_thread.run_sync(store.encoded, video.features_id)
         return await to_thread.run_sync(snap, task, region, sent, refiner, encoded, video.seconds)
 

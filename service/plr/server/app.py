@@ -175,7 +175,7 @@ def create_app(refiner: Refiner, settings: Settings, folder: Path) -> FastAPI:
         )
 
     submit = add_job_routes(app, blobs, runner.ledger, refiner.bundle, settings)
-    add_backend_routes(app, store, runner.ledger, submit, settings)
+    add_backend_routes(app, store, submit, settings)
     add_review_routes(app, folder, settings)
 
     @app.get("/model")
