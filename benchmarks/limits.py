@@ -61,6 +61,8 @@ def cases(width):
         "notes": ("/jobs", notes % "[*]", "0.5"),
         "note-keys": ("/jobs", notes % "{*}", '"#":0.5'),
         "wide-text": ("/jobs", notes % "[*]", f'"😀{"a" * 100_000}"'),
+        "wide-items": ("/jobs", job, f'{{"id":"#","features_id":"a","notes":"😀{"a" * 15_000_000}"}}'),
+        "note-items": ("/jobs", job, f'{{"id":"#","features_id":"a","notes":[{"0.5," * 4_000_000}0]}}'),
         "empty-videos": ("/download", '{"format":"csv","videos":[*]}', "{}"),
         "download": ("/download", '{"format":"label-studio","fps":30,"videos":[*]}', video),
         "download-csv": ("/download", '{"format":"csv","videos":[*]}', video),
