@@ -14,12 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-from plr.cli.sources import frame_encoder
 from plr.formats.files import read_annotations
-from plr.inputs.video.extractor import Extractor
-from plr.inputs.video.folder import video_files
+from plr.inputs.kinds import VideoRecording
+from plr.inputs.video.extractor import Extractor, choose_encoder
 from plr.inputs.video.frames import sample
+from plr.schemas.inputs import FeatureOptions
 from plr.settings import Settings
+from plr_train.train import export_frame_encoder
 
 CANDIDATES = [
     *(f"facebook/dinov2-small:{size}" for size in (224, 168, 112)),
@@ -80,8 +81,9 @@ def main():
     parser.add_argument("--encoders", nargs="+", default=CANDIDATES, metavar="NAME:SIZE")
     arguments = parser.parse_args()
     for name, _, size in (given.rpartition(":") for given in arguments.encoders):
-        extractor = Extractor(*frame_encoder(name, int(size), None), Settings.load().compute)
-        measure(extractor, video_files(arguments.videos), read_annotations(arguments.labels))
+        chosen = choose_encoder(FeatureOptions(encoder=name, size=size), None, export_frame_encoder)
+        files = {path.stem: path for path in VideoRecording.files(arguments.videos)}
+        measure(Extractor(*chosen, Settings.load().compute), files, read_annotations(arguments.labels))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import numpy as np
 import plr
 from deployment import Deployment
 from plr.core.grid import TimeGrid
+from plr.inputs.kinds import ArrayRecording
 from plr.schemas.jobs import JobResult
 from plr.store.blobs import Blobs
 from plr.store.ledger import Ledger
@@ -129,7 +130,9 @@ def long(site, _, __):
         assert status.succeeded == 1
 
     print(f"{rows} rows, {path.stat().st_size // 2**20} MB")
-    stored, _ = watched("upload", lambda: site.client.upload_file(path, TimeGrid(info.rate, info.offset)))
+    stored, _ = watched(
+        "upload", lambda: site.client.upload_recording(ArrayRecording(path).on_grid(TimeGrid(info.rate, info.offset)))
+    )
     starts = np.linspace(0, rows - 40, 10)
     watched("refine 10", lambda: site.client.refine(stored, (starts[:, None] + [0, 30]) / info.rate))
     watched("detect, as a job", label)

@@ -24,10 +24,11 @@ from plr.core.annotations import Segment, Video, spans_of
 from plr.core.files import write_file
 from plr.core.segments import class_overlaps
 from plr.engine.pipeline import Pipeline
-from plr.inputs.folder import FeatureFolder
+from plr.inputs.folder import RecordingFolder
 from plr.metrics.detection import score_detections
+from plr.schemas.inputs import InputOptions
 from plr_train.data.dataset import load_dataset
-from plr_train.data.selection import Selection
+from plr_train.data.selection import TrainingVideos
 from plr_train.export import load_parts
 from plr_train.model import Model, TorchNetwork
 from plr_train.options import Options
@@ -74,10 +75,10 @@ TABLES = {
 
 @cache
 def load(case, unlabelled):
-    folder = FeatureFolder(case.folder / "features")
-    selection = Selection(case.annotations, folder)
+    folder = RecordingFolder(case.folder / "features", InputOptions(rate=case.rate))
+    selection = TrainingVideos(case.annotations, folder)
     kept = selection.labelled(case.ids)
-    return load_dataset(kept, folder, case.rate, unlabelled=selection.unlabelled(kept).videos if unlabelled else None)
+    return load_dataset(kept, folder, unlabelled=selection.unlabelled(kept).videos if unlabelled else None)
 
 
 def train(case, variant):

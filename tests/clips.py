@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 QUICK = {
     "width": 16,
     "heads": 2,
-    "windows": "[9,9,9,9]",
+    "windows": [9, 9, 9, 9],
     "crop_rows": 200,
     "steps": 120,
     "edge_steps": 50,

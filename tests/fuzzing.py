@@ -27,8 +27,8 @@ from plr.labelstudio.config import Config, ready_config
 from plr.schemas.base import parse
 from plr.schemas.jobs import JobRequest
 from plr.schemas.models import SignalFeatureSpec
-from plr.schemas.records import Policy, RecordsRequest
-from plr.schemas.tasks import RefineRequest
+from plr.schemas.records import Policy
+from plr.schemas.tasks import RecordsRequest, RefineRequest
 from plr.server.review import _download
 from plr.timeline.requests import given_evidence, policy_of, timeline
 

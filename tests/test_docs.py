@@ -14,8 +14,9 @@ import pytest
 import clips
 import motion
 from helpers import serving
-from plr.cli.train import train
+from plr.cli.options import parse_changes
 from plr.formats.files import read_annotations, write_annotations
+from plr_train import train
 from plr_train.data.synthetic import write_synthetic
 
 ROOT = Path(__file__).parents[1]
@@ -47,7 +48,14 @@ def workspace(tmp_path_factory):
     write_annotations(folder / "labels.csv", dict(list(labels.items())[:2]))
     (folder / "ids.txt").write_text("\n".join(rough))
     shutil.copy(folder / "features" / "test_00.npy", folder / "video.npy")
-    train(folder / "labels.csv", folder / "features", folder / "model", rate=4, method="supervised", settings=SHORT)
+    train(
+        folder / "labels.csv",
+        folder / "features",
+        folder / "model",
+        rate=4,
+        method="supervised",
+        **parse_changes(SHORT),
+    )
     (folder / "plr-demo").symlink_to(".")
 
     truth = {name: clips.random_actions(seed, 20) for seed, name in enumerate(("monday", "tuesday"))}

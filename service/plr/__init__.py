@@ -7,12 +7,12 @@ from plr.core.errors import InputError, PlrError
 
 if TYPE_CHECKING:
     from plr.client import Client
-    from plr.engine.refiner import Refiner
+    from plr.refiner import Refiner
     from plr.schemas.tasks import Candidate
 
 __all__ = ["Candidate", "Client", "InputError", "PlrError", "Refiner"]
 
-_HOMES = {"Candidate": "plr.schemas.tasks", "Client": "plr.client", "Refiner": "plr.engine.refiner"}
+_HOMES = {"Candidate": "plr.schemas.tasks", "Client": "plr.client", "Refiner": "plr.refiner"}
 
 
 def __getattr__(name: str) -> Any:

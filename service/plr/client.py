@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from io import IOBase
 from pathlib import Path
 from string import punctuation
@@ -13,16 +12,20 @@ from urllib.parse import quote
 
 import httpx
 from numpy.typing import ArrayLike
+from pydantic_core import to_json
 
+from plr.calls import TaskCalls
 from plr.core.errors import ConflictError, InputError, NotFoundError, PlrError, UnavailableError
-from plr.core.grid import TimeGrid
-from plr.inputs.npy import features_id_of, to_npy
+from plr.inputs.kinds import VideoRecording
+from plr.inputs.npy import to_npy
+from plr.inputs.recording import Recording
 from plr.schemas.base import parse
+from plr.schemas.inputs import GridOptions, InputOptions
 from plr.schemas.jobs import JobList, JobRequest, JobResult, JobStatus
 from plr.schemas.models import ModelInfo
-from plr.schemas.records import RecordsRequest, Timeline
-from plr.schemas.replies import Problem, Reply, StoredFeatures
-from plr.schemas.tasks import DEFAULT_TOLERANCE, DetectRequest, FeatureFields, RefineRequest
+from plr.schemas.records import Records, Timeline
+from plr.schemas.replies import Problem, Reply
+from plr.schemas.tasks import Task
 from plr.settings import Settings
 
 _ERRORS: dict[int, type[PlrError]] = {
@@ -45,7 +48,7 @@ def _error(response: httpx.Response) -> PlrError:
     return _ERRORS.get(response.status_code, InputError if response.is_client_error else PlrError)(detail)
 
 
-class Client:
+class Client(TaskCalls):
     """Wherever a call takes features, it also takes the id that `upload` returned."""
 
     def __init__(
@@ -69,59 +72,27 @@ class Client:
     def info(self) -> ModelInfo:
         return ModelInfo.model_validate_json(self._send("GET", "/model"))
 
-    def upload(self, features: ArrayLike, *, rate: float | None = None, offset: float | None = None) -> str:
-        """Store an array on the server, and return its id."""
-        grid = {name: value for name, value in (("rate", rate), ("offset", offset)) if value is not None}
-        reply = self._send("POST", "/features", content=to_npy(features), params=grid)
-        return StoredFeatures.model_validate_json(reply).features_id
+    def upload(self, features: ArrayLike, **grid: float | None) -> str:
+        """Store an array on the server, and return its id. The keywords are `rate`, `offset` or `sample_rate`."""
+        params = parse(GridOptions, grid).model_dump(exclude_none=True)
+        return json.loads(self._send("POST", "/features", content=to_npy(features), params=params))["features_id"]
 
-    def upload_file(self, path: Path, grid: TimeGrid | None = None) -> tuple[str, bool]:
-        """Store an .npy file on `grid`, or a video, unless the server has it -> its id, and whether it was sent"""
-        route = "/features" if grid else "/videos"
-        with path.open("rb") as file:
-            features_id = features_id_of(file, grid)
-            with suppress(NotFoundError):
-                self._send("GET", f"{route}/{features_id}")
-                return features_id, False
-            reply = self._send("POST", route, content=file, params=asdict(grid) if grid else {})
+    def upload_file(self, path: str | Path) -> tuple[str, bool]:
+        """Store a video, unless the server has it -> its id, and whether it was sent"""
+        return self.upload_recording(VideoRecording(Path(path)))
+
+    def upload_recording(self, recording: Recording) -> tuple[str, bool]:
+        """The same for any settled recording."""
+        features_id, params = recording.content_id(), recording.options.model_dump(exclude_defaults=True)
+        with suppress(NotFoundError):
+            self._send("GET", f"/{recording.route}/{features_id}")
+            return features_id, False
+        with recording.opened() as file:
+            reply = self._send("POST", f"/{recording.route}", content=file, params=params)
         return json.loads(reply)["features_id"], True
 
     def delete(self, features_id: str) -> None:
         self._send("DELETE", f"/features/{quote(features_id, safe='')}")
-
-    def refine(
-        self,
-        features: ArrayLike | str,
-        candidates: Iterable[Any],
-        *,
-        rate: float | None = None,
-        offset: float | None = None,
-        tolerance: float = DEFAULT_TOLERANCE,
-        max_shift: float | None = None,
-        progress: float = 0.0,
-    ) -> Reply:
-        """Tighten rough intervals: `Candidate`s, dicts of their fields, or (start, end, label) tuples."""
-        fields = {"candidates": candidates, "tolerance": tolerance, "max_shift": max_shift, "progress": progress}
-        request = parse(RefineRequest, {"rate": rate, "offset": offset, **fields})
-        return Reply.model_validate_json(self._infer("/refine", features, request))
-
-    def detect(
-        self,
-        features: ArrayLike | str,
-        *,
-        rate: float | None = None,
-        offset: float | None = None,
-        min_confidence: float | None = None,
-        progress: float = 0.0,
-    ) -> Reply:
-        """Label a video from scratch. The most confident segment comes first."""
-        fields = {"rate": rate, "offset": offset, "min_confidence": min_confidence, "progress": progress}
-        return Reply.model_validate_json(self._infer("/detect", features, parse(DetectRequest, fields)))
-
-    def records(self, features: ArrayLike | str | None = None, **options: Any) -> Timeline:
-        """One timeline without overlaps. The options are those of `Refiner.records`."""
-        request = parse(RecordsRequest, {name: value for name, value in options.items() if value is not None})
-        return Timeline.model_validate_json(self._infer("/records", features, request))
 
     def submit(self, items: Iterable[Any], *, idempotency_key: str | None = None, **options: Any) -> JobStatus:
         """Start a job. Items are dicts of `id`, `features_id` and, to refine, `candidates`."""
@@ -143,7 +114,10 @@ class Client:
             # Only a line feed ends a line. httpx would also split at the likes of U+2028 in a video's id.
             for chunk in response.iter_bytes():
                 *lines, rest = (rest + chunk).split(b"\n")
-                yield from map(JobResult.model_validate_json, lines)
+                for line in lines:
+                    if line.startswith(b'{"detail":'):
+                        raise NotFoundError(parse(Problem, line).detail)
+                    yield JobResult.model_validate_json(line)
 
     def cancel(self, job: str) -> JobStatus:
         return JobStatus.model_validate_json(self._send("POST", f"{_job_route(job)}/cancel"))
@@ -151,12 +125,17 @@ class Client:
     def delete_job(self, job: str) -> None:
         self._send("DELETE", _job_route(job))
 
-    def _infer(self, route: str, features: ArrayLike | str | None, request: FeatureFields) -> bytes:
+    def _run(self, task: Task, features: Any, grid: InputOptions) -> Reply | Timeline:
+        route, fields = (
+            f"/{type(task).__name__.lower()}",
+            task.model_dump(exclude_unset=True) | grid.model_dump(exclude_defaults=True),
+        )
         if features is None or isinstance(features, str):
-            request.features_id = features
-            return self._send("POST", route, json=request.model_dump())
-        parts = {"request": (None, request.model_dump_json()), "features": ("features.npy", to_npy(features))}
-        return self._send("POST", route, files=parts)
+            reply = self._send("POST", route, content=to_json(fields | {"features_id": features}))
+        else:
+            parts = {"request": (None, to_json(fields)), "features": ("features.npy", to_npy(features))}
+            reply = self._send("POST", route, files=parts)
+        return (Timeline if isinstance(task, Records) else Reply).model_validate_json(reply)
 
     def _send(self, method: str, route: str, **parts: Any) -> bytes:
         with self._reply(method, route, **parts) as response:

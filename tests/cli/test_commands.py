@@ -1,7 +1,9 @@
 import json
+import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -10,7 +12,8 @@ from helpers import run_plr, spans
 from plr import Refiner
 from plr.cli.evaluate import parse_thresholds
 from plr.engine.bundle import Bundle
-from plr.engine.manifest import ModelSpec
+from plr.engine.manifest import CHUNK_ROWS, ModelSpec
+from plr.engine.onnx_network import OnnxNetwork
 from plr.formats.files import read_annotations
 
 
@@ -55,13 +58,13 @@ def test_detect_then_evaluate(run, cli, demo, tmp_path):
     ("row", "cause"),
     [
         ("nowhere,1,2,stir", "no feature file for 'nowhere'"),
-        ("test_01,2,2,stir", "video 'test_01': candidate 1: it ends at 2 s"),
+        ("test_01,2,2,stir", "video 'test_01': it ends at 2 s"),
         ("test_01,900,950,stir", "wholly outside"),
         ("test_01,1,2,\x1b[2Jboil", r"unknown label '\x1b[2Jboil'"),
     ],
 )
 def test_a_failure_is_one_line_and_leaves_the_old_output(demo, tmp_path, row, cause):
-    (tmp_path / "in.csv").write_text(f"video,start,end,label\ntest_00,1,2,stir\n{row}")
+    (tmp_path / "in.csv").write_text(f"video,start,end,label\n{row}")
     (tmp_path / "out.json").write_text("earlier")
 
     result = run_plr(
@@ -181,6 +184,24 @@ def test_detect_and_refine_give_each_video_its_own_grid(run, refiner, demo, tmp_
         again = refiner.refine(encoded, [(s.start, s.end, s.label) for s in segments])
         assert spans(segments).tolist() == spans(refiner.detect(encoded).segments).tolist()
         assert spans(refined[name].segments).tolist() == spans(again.segments).tolist()
-    assert "frame rate of 'test_00', 'test_03'" in run("detect", *grid, "--out", tmp_path / "all.json").error
+    lacking = run("detect", *grid, "--out", tmp_path / "all.json").error
+    assert all(part in lacking for part in ("test_00.npy: --stride needs its frame rate", "also unusable: 'test_03'"))
     assert "overwrite" in run("detect", *grid, "--out", tmp_path / "facts.json").error
     assert "--annotations" in run("detect", "--subset", "mine", "--out", tmp_path / "all.json").error
+
+
+def test_ctrl_c_stops_a_long_video_at_its_next_chunk(cli, demo, tmp_path, monkeypatch):
+    np.save(tmp_path / "long.npy", np.zeros((20 * CHUNK_ROWS, 16), np.float16))
+    encode, chunks, main_thread = OnnxNetwork.encode, [], threading.get_ident()
+
+    def interrupted(self, features):
+        chunks.append(len(features))
+        if len(chunks) == 2:
+            signal.pthread_kill(main_thread, signal.SIGINT)
+        return encode(self, features)
+
+    monkeypatch.setattr(OnnxNetwork, "encode", interrupted)
+    ran = cli("detect", "--model", demo.model, "--features", tmp_path, "--out", tmp_path / "found.csv")
+
+    assert (ran.error, (tmp_path / "found.csv").exists()) == (130, False)
+    assert len(chunks) < 10

@@ -27,7 +27,7 @@ def edit(model, **changes):
         (lambda m: (m / "manifest.json").write_text("[]"), "damaged"),
         (lambda m: next(m.glob("refiner*")).unlink(), "is missing"),
         (lambda m: next(m.glob("encoder*")).write_bytes(b"cut"), "does not match its hash"),
-        (lambda m: edit(m, format_version=2, novelty=1), "version 2, newer .* upgrade plr"),
+        (lambda m: edit(m, format_version=99, novelty=1), "version 99, newer .* upgrade plr"),
         (lambda m: edit(m, classes=["wipe", "stir", "pour", "chop"]), "changed after export"),
         (lambda m: edit(m, grid={"rate": 0, "offset": 0}), "rate is 0"),
     ],

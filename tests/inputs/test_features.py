@@ -14,7 +14,7 @@ from helpers import lying_npy, npy
 from plr import InputError
 from plr.core.tables import find_columns
 from plr.inputs.arrays import read_archived, read_feature_table
-from plr.inputs.folder import FeatureFolder
+from plr.inputs.folder import RecordingFolder
 from plr.inputs.npy import map_npy, open_npy
 
 ARRAY = np.arange(12).reshape(4, 3)
@@ -54,11 +54,11 @@ def test_ids_cannot_reach_outside_the_folder(tmp_path):
     (tmp_path / "features").mkdir()
     for name in ("outside.npy", "features/a.npy", "features/._a.npy"):
         np.save(tmp_path / name, ARRAY)
-    folder = FeatureFolder(tmp_path / "features")
+    folder = RecordingFolder(tmp_path / "features")
 
     assert folder.names == ["a"]
     with pytest.raises(InputError, match="no feature file"):
-        folder.paths(["../outside"])
+        folder.recording("../outside")
 
 
 def table(content):

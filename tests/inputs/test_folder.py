@@ -2,8 +2,11 @@ import h5py
 import numpy as np
 import pytest
 
+from plr.core.annotations import Video
 from plr.core.errors import InputError
-from plr.inputs.folder import FeatureFolder
+from plr.inputs.folder import RecordingFolder
+from plr.inputs.recording import ModelInput
+from plr.schemas.inputs import InputOptions
 
 ARRAY = np.arange(12).reshape(4, 3) / 8 - 0.25
 LINES = [",".join(map(str, row)) for row in ARRAY]
@@ -19,8 +22,8 @@ def text(*lines):
 
 
 def read(path, **options):
-    folder = FeatureFolder(path, **options)
-    return np.load(folder.paths(["a"])["a"])
+    folder = RecordingFolder(path, InputOptions(**options))
+    return np.load(folder.arrays({"a": Video(None)}, ModelInput())[0]["a"].source)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +60,7 @@ def test_one_archive_may_hold_all_the_videos(tmp_path):
         (lambda folder: np.savez(folder / "a", np.array([[{}]])), "Python objects"),
         (lambda folder: (folder / "a.h5").write_text("text"), "cannot be read as .h5"),
         (lambda folder: [np.savez(folder / "a", ARRAY), np.save(folder / "a", ARRAY)], "of the same video"),
-        (text("time,x,y", *LINES), "'time' is not a feature"),
+        (text("time,x,y", *LINES), "does not take signals"),
         (text(*LINES, "1,2"), "line 5: it has 2 cells"),
         (text("1,,2", *LINES), "line 1"),
     ],

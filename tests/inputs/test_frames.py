@@ -118,10 +118,10 @@ def test_extract_goes_past_a_bad_file_resumes_and_keeps_other_features(cli, tmp_
     write_video(videos / "a.MP4", np.arange(90) / 30, cut_at(1))
     second, other = cli(*command), cli(*command, "--rate", 2)
 
-    assert "1 of 3 videos could not be read" in first.error
+    assert "1 of 3 recordings could not be read" in first.error
     assert "bad.mp4: it is damaged, or not a video" in first.notes
     assert second.error is None
-    assert "2 videos, 1 of them new" in second.notes
+    assert "2 recordings, 1 of them new" in second.notes
     assert (np.load(tmp_path / "out/a.npy")[:, 0] > 100).tolist() == [False] * 5 + [True] * 10
     assert np.load(tmp_path / "out/z.1.npy").shape == (10, 3)
     assert "holds features from e.onnx" in other.error

@@ -92,8 +92,8 @@ def test_features_of_another_encoder_are_refused(cli, footage, tmp_path):
 
 
 def test_a_model_of_features_says_that_it_takes_no_videos(http):
-    assert "takes features, not videos" in http.post("/videos", content=b"any").json()["detail"]
-    assert "takes features, not videos" in http.post("/detect", files={"video": b"any"}).json()["detail"]
+    assert "does not take videos" in http.post("/videos", content=b"any").json()["detail"]
+    assert "does not take videos" in http.post("/detect", files={"video": b"any"}).json()["detail"]
 
 
 def test_doctor_passes_what_works_and_says_how_to_fix_the_rest(cli, footage, tmp_path, monkeypatch):
@@ -109,7 +109,7 @@ def test_doctor_passes_what_works_and_says_how_to_fix_the_rest(cli, footage, tmp
 
     assert well.error is None
     assert "takes videos, through colours.onnx" in well.out
-    assert not any((tmp_path / "store").iterdir())
+    assert not any((tmp_path / "store").glob("[!.]*"))
     assert ill.error.endswith("GPU, model, store, Redis, Label Studio")
     for fix in ("gpu extra", "--out folder", "check PLR_STORE", "check PLR_REDIS_URL", "check PLR_LABEL_STUDIO_URL"):
         assert fix in ill.out

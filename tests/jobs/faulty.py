@@ -6,32 +6,32 @@ import time
 from pathlib import Path
 
 from plr.cli.main import main
-from plr.engine.refiner import Refiner
+from plr.engine.pipeline import Pipeline
 from plr.store import ledger
 
 # A gated video runs until the file $CALLS.open exists.
 KILLS, RAISES, GATED, BREAKS = 13, 14, 15, 16
 # So that a few dozen videos are more than the queue is given at once.
 BLOCK = 8
-detect = Refiner.detect
+detect = Pipeline.detect
 
 
-def faulty(self, video, **options):
+def faulty(self, video, task):
     rows, calls = len(video.latent), Path(os.environ["CALLS"])
-    if options:  # not the warm-up
+    if task.model_fields_set or rows != 32:  # not the warm-up
         with calls.open("a") as file:
             print(os.getpid(), rows, file=file)
     if rows == KILLS:
         os.kill(os.getpid(), signal.SIGKILL)
     if rows == BREAKS:
-        Refiner.encode = None
+        Pipeline.encode = None
     if rows in (RAISES, BREAKS):
         raise MemoryError
     while rows == GATED and not calls.with_suffix(".open").exists():
         time.sleep(0.02)
-    return detect(self, video, **options)
+    return detect(self, video, task)
 
 
 if __name__ == "__main__":
-    Refiner.detect, ledger.BLOCK = faulty, BLOCK
+    Pipeline.detect, ledger.BLOCK = faulty, BLOCK
     main()

@@ -6,13 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import plr
 from plr.core.errors import BundleError
 from plr.engine.bundle import Bundle, _checksum
 from plr.engine.manifest import Manifest
 from plr.schemas.jobs import JobRequest, JobResult
 from plr.store.blobs import Blobs
 from plr.store.ledger import Ledger
-from plr.store.models import keep_model, kept_model
+from plr.store.models import Models
 
 
 def new_job(folder, count):
@@ -80,7 +81,7 @@ def test_only_jobs_that_ended_long_enough_ago_expire(tmp_path):
 
 def test_a_job_of_a_newer_format_is_refused_and_holds_up_no_other(tmp_path):
     (ledger, newer), (_, other) = new_job(tmp_path, 1), new_job(tmp_path, 1)
-    (tmp_path / "jobs" / newer.id).write_text('{"format_version": 2}')
+    (tmp_path / "jobs" / newer.id).write_text('{"format_version": 99}')
 
     with pytest.raises(BundleError, match="upgrade plr"):
         ledger.job(newer.id)
@@ -117,6 +118,8 @@ def test_a_kept_model_reads_back_though_its_manifest_lacks_an_optional_field(ref
     fields = refiner.bundle.manifest.model_dump(mode="json", exclude={"encoder_reach"})
     older = Bundle(Manifest.model_validate(fields | {"checksum": _checksum(fields)}), refiner.bundle.graphs)
 
-    keep_model(Blobs(str(tmp_path)), older)
+    models = Models(Blobs(str(tmp_path)), refiner)
 
-    assert kept_model(Blobs(str(tmp_path)), older.manifest.checksum) == older
+    checksum = models.keep(plr.Refiner(older, refiner.compute))
+
+    assert models.with_checksum(checksum).bundle == older

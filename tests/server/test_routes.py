@@ -197,7 +197,7 @@ def test_stored_features_keep_their_grid_across_a_restart_until_deleted(demo, re
     with serving(demo.model, PLR_STORE=str(tmp_path)) as url, plr.Client(url) as client:
         assert client.refine(stored, ONE) == refiner.refine(video.features, ONE, rate=3)
         client.delete(stored)
-        with pytest.raises(plr.InputError, match="upload the array"):
+        with pytest.raises(plr.InputError, match="upload it"):
             client.refine(stored, ONE)
     assert not list(tmp_path.rglob(f"{stored}*"))
 

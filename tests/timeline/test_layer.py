@@ -9,7 +9,8 @@ from plr.core.annotations import Segment
 from plr.core.errors import InputError
 from plr.core.grid import TimeGrid
 from plr.schemas.base import parse
-from plr.schemas.records import Policy, RecordOptions, Scale
+from plr.schemas.records import Policy, Scale
+from plr.schemas.records import Records as RecordsTask
 from plr.timeline import stages
 from plr.timeline.chain import best_timeline
 from plr.timeline.class_priors import learn_class_priors, order_scores
@@ -243,4 +244,4 @@ def test_a_fitted_policy_beats_the_default_on_new_recordings():
 )
 def test_bad_options_name_their_cause(fields, cause):
     with pytest.raises(InputError, match=cause):
-        parse(RecordOptions, fields)
+        parse(RecordsTask, fields)

@@ -11,10 +11,10 @@ import clips
 import motion
 import plr
 from helpers import serving, spans, until
-from plr.cli.train import train
 from plr.core.errors import InputError
 from plr.core.segments import tiou
 from plr.formats.files import read_annotations
+from plr_train import train
 from plr_train.detectors.window_classifiers import WindowClassifier
 
 TRUTH = clips.random_actions(9)
@@ -22,7 +22,7 @@ SIGNAL = motion.recording(TRUTH, 40, seed=9)
 QUICK = clips.QUICK | {"edge_steps": 30, "steps": 70}
 KINDS = {
     "actionformer": QUICK | {"student_steps": 30},
-    "windows": QUICK | {"scales": "[0.5,1,2]", "hop": 0.5, "filters": 4, "window_batch": 16, "calibration_folds": 1},
+    "windows": QUICK | {"scales": [0.5, 1, 2], "hop": 0.5, "filters": 4, "window_batch": 16, "calibration_folds": 1},
 }
 
 
@@ -40,9 +40,7 @@ def signals(tmp_path_factory):
 @pytest.fixture(scope="module", params=KINDS)
 def model(request, signals, tmp_path_factory):
     path = tmp_path_factory.mktemp("model")
-    train(
-        signals, signals, path, detector=request.param, settings=[f"{k}={v}" for k, v in KINDS[request.param].items()]
-    )
+    train(signals, signals, path, detector=request.param, **KINDS[request.param])
     with serving(path, PLR_STORE=str(path / "store")) as url, plr.Client(url) as client:
         yield SimpleNamespace(path=path, url=url, client=client, refiner=plr.Refiner.load(path))
 
@@ -154,7 +152,7 @@ def test_posteriors_need_no_model_and_a_policy_can_be_fitted_and_reused(cli, tmp
 def test_a_recording_is_never_overwritten_by_the_output(cli, signals):
     run = cli("records", "--model", "none", "--features", signals, "--out", signals / "day 0.csv")
 
-    assert "would overwrite the features" in run.error
+    assert "would overwrite" in run.error
 
 
 def test_window_classifiers_refuse_features(cli, synthetic, tmp_path):

@@ -6,9 +6,9 @@ import pytest
 import clips
 import plr
 from helpers import spans
-from plr.cli.options import DEFAULT_ENCODER
 from plr.core.segments import tiou
 from plr.formats.files import read_annotations
+from plr.schemas.inputs import DEFAULT_ENCODER
 
 pytestmark = pytest.mark.tools
 

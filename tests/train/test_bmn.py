@@ -13,7 +13,7 @@ from plr.core.annotations import in_subset, spans_of
 from plr.core.segments import class_overlaps
 from plr.engine.decode import decode, propose
 from plr.formats.files import read_annotations
-from plr.inputs.folder import FeatureFolder
+from plr.inputs.folder import RecordingFolder
 from plr_train.data.dataset import load_dataset
 from plr_train.data.synthetic import write_synthetic
 from plr_train.data.video import LabelledVideo
@@ -208,7 +208,7 @@ def test_every_preset_has_a_bmn(preset):
 def test_a_trained_bundle_finds_and_names_the_actions(tmp_path):
     write_synthetic(tmp_path / "data", error=0.1)
     annotations, features = read_annotations(tmp_path / "data/annotations.json"), tmp_path / "data/features"
-    dataset = load_dataset(in_subset(annotations, "train"), FeatureFolder(features))
+    dataset = load_dataset(in_subset(annotations, "train"), RecordingFolder(features))
     sizes = {"width": 32, "durations": 20, "crop_rows": 192, "steps": 200, "calibration_folds": 0}
     options = Options.preset("small", detector="bmn", method="paper", **sizes)
 

@@ -1,7 +1,6 @@
 import json
 import tracemalloc
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,15 +12,15 @@ from plr import InputError
 from plr.core.annotations import Segment, Video, in_subset
 from plr.core.grid import TimeGrid, resize, rows_at
 from plr.formats.files import read_annotations, read_ids
-from plr.inputs.folder import FeatureFolder
-from plr.inputs.grids import FitDuration, FrameStride
+from plr.inputs.folder import RecordingFolder
+from plr.schemas.inputs import InputOptions
 from plr_train.data.dataset import load_dataset
 from plr_train.data.folds import make_folds
 from plr_train.data.label_rate import draw_labelled, parse_share
-from plr_train.data.selection import Selection
+from plr_train.data.selection import TrainingVideos
 
 JUMP = [Segment(2, 5, "jump")]
-I3D = FrameStride(4, 8)
+I3D = {"stride": 4, "offset_frames": 8}
 
 
 def folder_of(path, **arrays):
@@ -30,7 +29,12 @@ def folder_of(path, **arrays):
             (path / f"{name}.npy").write_bytes(array)
         else:
             np.save(path / f"{name}.npy", array)
-    return FeatureFolder(path)
+    return RecordingFolder(path)
+
+
+def load_with(labelled, folder, unlabelled=None, resized=False, **options):
+    placed = RecordingFolder(folder.path, InputOptions(**options))
+    return load_dataset(labelled, placed, unlabelled=unlabelled, resized=resized)
 
 
 def noise(seed, rows=40, width=3):
@@ -57,11 +61,11 @@ def test_unlabelled_videos_come_from_three_places_and_never_from_another_subset(
     }
     closed = dict.fromkeys(["loose", "t1", "v_t1", "t2", "v_v_t3", "t4", "t5"], b"never opened")
     folder = folder_of(tmp_path, kept=noise(0), v_hidden=noise(1), bare=noise(2), extra=noise(3, 7), **closed)
-    selection = Selection(annotations, folder)
+    selection = TrainingVideos(annotations, folder)
 
     kept = selection.labelled(["kept"])
     others = selection.unlabelled(kept)
-    dataset = load_dataset(kept, folder, 4, unlabelled=others.videos)
+    dataset = load_with(kept, folder, rate=4, unlabelled=others.videos)
 
     assert [list(part) for part in (others.hidden, others.unannotated, others.unmentioned)] == [
         ["hidden"],
@@ -76,7 +80,7 @@ def test_unlabelled_videos_come_from_three_places_and_never_from_another_subset(
 
 
 def test_a_file_that_another_subset_claims_is_not_taken_on_a_loose_match(tmp_path):
-    selection = Selection({"a": Video(JUMP, "train"), "v_a": Video(JUMP, "test")}, folder_of(tmp_path, v_a=b""))
+    selection = TrainingVideos({"a": Video(JUMP, "train"), "v_a": Video(JUMP, "test")}, folder_of(tmp_path, v_a=b""))
 
     with pytest.raises(InputError, match="outside this subset"):
         selection.labelled()
@@ -86,7 +90,7 @@ def test_unlabelled_videos_change_only_their_own_digest(tmp_path):
     def load(**others):
         folder = folder_of(tmp_path, a=clock(30), **{name: clock(24) + shift for name, shift in others.items()})
         unlabelled = dict.fromkeys(others, Video(None, fps=24))
-        return load_dataset({"a": Video(JUMP, fps=30)}, folder, timing=I3D, unlabelled=unlabelled)
+        return load_with({"a": Video(JUMP, fps=30)}, folder, **I3D, unlabelled=unlabelled)
 
     datasets = [load(), load(b=0, c=0), load(b=0, c=1), load(b=0, d=0)]
 
@@ -102,7 +106,7 @@ def test_all_bad_unlabelled_files_are_named(tmp_path, content, cause):
     folder = folder_of(tmp_path, a=noise(0), b=content, c=noise(1), d=content)
 
     with pytest.raises(InputError, match=rf"b\.npy: .*{cause}.*also unusable: 'd'"):
-        load_dataset({"a": Video(JUMP)}, folder, 4, unlabelled=dict.fromkeys("bcd", Video(None)))
+        load_with({"a": Video(JUMP)}, folder, rate=4, unlabelled=dict.fromkeys("bcd", Video(None)))
 
 
 def test_memory_goes_by_one_video_and_reading_by_the_rows_asked_for(tmp_path):
@@ -115,7 +119,7 @@ def test_memory_goes_by_one_video_and_reading_by_the_rows_asked_for(tmp_path):
 
     tracemalloc.start()
     try:
-        dataset = load_dataset(labelled, FeatureFolder(tmp_path), timing=I3D, unlabelled=unlabelled)
+        dataset = load_with(labelled, RecordingFolder(tmp_path), **I3D, unlabelled=unlabelled)
         held, loading = tracemalloc.get_traced_memory()
         tracemalloc.reset_peak()
         for video in (*dataset.videos, *dataset.unlabelled):
@@ -137,7 +141,7 @@ def test_labels_and_rows_line_up_at_any_frame_rate(tmp_path_factory, fps, start,
     rates = {"a": fps, "b": 30, "c": 30}
     labelled = {name: Video([Segment(start, 2 * start, "x")], duration=20, fps=rate) for name, rate in rates.items()}
 
-    dataset = load_dataset(labelled, folder, timing=I3D, unlabelled={"u": Video(None, fps=fps)})
+    dataset = load_with(labelled, folder, **I3D, unlabelled={"u": Video(None, fps=fps)})
 
     video, own = dataset.videos[0], TimeGrid(fps / 4, 8 / fps)
     served, _ = resize(clock(fps).astype(np.float32), own, rows_at(7.5, len(clock(fps)), own))
@@ -151,7 +155,7 @@ def test_labels_and_rows_line_up_at_any_frame_rate(tmp_path_factory, fps, start,
 def test_the_pieces_of_a_resampled_recording_keep_their_labels(tmp_path):
     folder = folder_of(tmp_path, a=clock(24), b=clock(30), c=clock(30))
     labelled = {"a": Video([Segment(t, t + 2, "x") for t in (1, 6, 11, 16)], fps=24)}
-    dataset = load_dataset(labelled | dict.fromkeys("bc", Video([], fps=30)), folder, timing=I3D)
+    dataset = load_with(labelled | dict.fromkeys("bc", Video([], fps=30)), folder, **I3D)
 
     pieces = [piece for fold in make_folds(dataset.videos, 1) for piece in fold if piece.name == "a"]
 
@@ -164,7 +168,7 @@ def test_rates_that_differ_by_rounding_count_as_one(tmp_path):
     rates = {"a": 25, "b": 25, "c": 29.999, "d": 30.001, "e": 30.002}
     folder = folder_of(tmp_path, **{name: clock(fps) for name, fps in rates.items()})
 
-    dataset = load_dataset({name: Video(JUMP, fps=fps) for name, fps in rates.items()}, folder, timing=I3D)
+    dataset = load_with({name: Video(JUMP, fps=fps) for name, fps in rates.items()}, folder, **I3D)
 
     assert dataset.grid.rate == 30.001 / 4
 
@@ -173,24 +177,27 @@ def test_features_of_one_length_need_a_model_that_resizes(tmp_path):
     folder = folder_of(tmp_path, v_a=noise(0, 100), v_b=noise(1, 100))
     labelled = {"a": Video(JUMP, duration=10), "b": Video(JUMP, duration=200)}
 
-    dataset = load_dataset(labelled, folder, timing=FitDuration(), resized=True)
+    dataset = load_with(labelled, folder, fit_duration=True, resized=True)
 
     assert [(video.rows, *video.spans[0]) for video in dataset.videos] == [(100, 19.5, 49.5), (100, 0.5, 2)]
     with pytest.raises(InputError, match=r"video 'b'.*twofold.*resize_rows"):
-        load_dataset(labelled, folder, timing=FitDuration())
+        load_with(labelled, folder, fit_duration=True)
 
 
 def test_an_unlisted_file_is_used_only_if_its_frame_rate_is_known(tmp_path, caplog):
     labelled = {"a": Video(JUMP, fps=30)}
-    selection = Selection(labelled, folder_of(tmp_path, a=b"", extra=b""))
+    folder_of(tmp_path, a=b"", extra=b"")
 
-    assert list(selection.unlabelled(labelled, replace(I3D, fps=30)).videos) == ["extra"]
-    assert not selection.unlabelled(labelled, I3D).videos
+    def unlabelled(**options):
+        return TrainingVideos(labelled, RecordingFolder(tmp_path, InputOptions(**options))).unlabelled(labelled).videos
+
+    assert list(unlabelled(**I3D, fps=30)) == ["extra"]
+    assert not unlabelled(**I3D)
     assert "no time grid: 'extra'" in caplog.text
 
 
 def test_a_labelled_video_without_features_is_left_out_only_on_request(tmp_path, caplog):
-    selection = Selection({"a": Video(JUMP), "gone": Video(JUMP)}, folder_of(tmp_path, a=b""))
+    selection = TrainingVideos({"a": Video(JUMP), "gone": Video(JUMP)}, folder_of(tmp_path, a=b""))
 
     with pytest.raises(InputError, match=r"'gone'.*--skip-missing"):
         selection.labelled()
@@ -201,10 +208,10 @@ def test_a_labelled_video_without_features_is_left_out_only_on_request(tmp_path,
 def test_a_few_segments_may_lie_after_their_videos_stated_end(tmp_path):
     folder, late = folder_of(tmp_path, a=noise(0)), [Segment(11, 12, "jump")] * 2
 
-    assert len(load_dataset({"a": Video(JUMP * 100 + late, duration=10)}, folder, 4).videos[0].labels) == 100
+    assert len(load_with({"a": Video(JUMP * 100 + late, duration=10)}, folder, rate=4).videos[0].labels) == 100
     for video in (Video(JUMP * 100 + late), Video(JUMP * 10 + late, duration=10)):
         with pytest.raises(InputError, match="wholly outside"):
-            load_dataset({"a": video}, folder, 4)
+            load_with({"a": video}, folder, rate=4)
 
 
 @pytest.mark.parametrize(("text", "share"), [("0.1", 0.1), ("10%", 0.1), (".5", 0.5), ("1.0", 1), ("0.5 %", 0.005)])
@@ -245,10 +252,10 @@ def test_every_tenth_of_thumos14_loads(real_data, tmp_path):
     annotations = read_annotations(real_data / "thumos14" / "truth.json")
     for name, video in in_subset(annotations, "Validation").items():
         np.save(tmp_path / name, clock(video.fps, video.duration))
-    folder = FeatureFolder(tmp_path)
-    selection = Selection(annotations, folder, "Validation")
+    folder = RecordingFolder(tmp_path)
+    selection = TrainingVideos(annotations, folder, "Validation")
 
-    datasets = [load_dataset(selection.drawn(0.1, seed), folder, timing=I3D) for seed in range(20)]
+    datasets = [load_with(selection.drawn(0.1, seed), folder, **I3D) for seed in range(20)]
 
     assert {(len(dataset.classes), dataset.grid) for dataset in datasets} == {(20, TimeGrid(7.5, 8 / 30))}
     assert all(16 <= len(dataset.videos) <= 20 for dataset in datasets)

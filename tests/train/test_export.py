@@ -12,9 +12,9 @@ from plr.engine.network import fixed_draws
 from plr.engine.onnx_network import OnnxNetwork
 from plr.engine.pipeline import Pipeline
 from plr.formats.files import read_annotations
-from plr.inputs.folder import FeatureFolder
+from plr.inputs.folder import RecordingFolder
 from plr.runtime import open_session
-from plr.schemas.tasks import DetectOptions, RefineOptions
+from plr.schemas.tasks import Detect, Refine
 from plr.settings import Compute
 from plr_train.data.dataset import load_dataset
 from plr_train.export.graphs import export_graphs
@@ -40,7 +40,7 @@ def test_winograds_convolution_equals_the_plain_one(rows):
 @pytest.fixture(scope="module", params=[("small", "supervised"), ("activitynet", "paper")], ids="-".join)
 def exported(request, synthetic):
     options = Options.preset(request.param[0], method=request.param[1], **TINY)
-    dataset = load_dataset(read_annotations(synthetic.folder / "annotations.json"), FeatureFolder(synthetic.features))
+    dataset = load_dataset(read_annotations(synthetic.folder / "annotations.json"), RecordingFolder(synthetic.features))
     spec = model_spec(dataset, options)
     torch.manual_seed(0)
     model = random_model(spec, options)
@@ -60,8 +60,8 @@ def test_both_runtimes_make_the_same_labels(exported, video):
     for network in (exported.torch, exported.onnx):
         pipeline = Pipeline(network, exported.spec)
         encoded = pipeline.encode(video.features, exported.spec.grid)
-        assert pipeline.refine(encoded, RefineOptions(candidates=[])) == []
-        found = pipeline.detect(encoded, DetectOptions(min_confidence=0))[:5]
+        assert pipeline.refine(encoded, Refine(candidates=[])) == []
+        found = pipeline.detect(encoded, Detect(min_confidence=0))[:5]
         results.append([value for s in found for value in (s.start, s.end, s.confidence)])
 
     assert len(results[0]) == 15

@@ -15,7 +15,7 @@ from plr.core.errors import InputError, SetupError
 from plr.engine.bundle import Bundle
 from plr.engine.onnx_network import OnnxNetwork
 from plr.formats.files import read_annotations
-from plr.inputs.folder import FeatureFolder
+from plr.inputs.folder import RecordingFolder
 from plr.schemas.models import Report
 from plr.settings import Compute, Settings
 from plr_train.data.dataset import load_dataset
@@ -34,7 +34,7 @@ WIDE = {"width": 256, "windows": (9, 9), "crop_rows": 128}
 @pytest.fixture(scope="module")
 def dataset(synthetic):
     videos = read_annotations(synthetic.folder / "annotations.json")
-    return load_dataset(dict(list(videos.items())[:3]), FeatureFolder(synthetic.features))
+    return load_dataset(dict(list(videos.items())[:3]), RecordingFolder(synthetic.features))
 
 
 @pytest.fixture(scope="module")
@@ -93,11 +93,12 @@ def test_int8_runs_only_when_asked_for_even_in_a_bundle_that_once_had_it_by_defa
     assert (auto.precision, asked.precision, auto.report.int8) == ("float32", "int8", int8)
 
 
-def test_only_the_int8_graphs_have_the_convolutions_that_suit_a_cpu_alone(wide):
+def test_the_plain_graphs_keep_the_convolutions_that_suit_any_device(wide):
     def convolutions(name):
         return sum(node.op_type == "Conv" for node in onnx.load_from_string(wide.bundle.graphs[name]).graph.node)
 
     assert convolutions("detector") == convolutions("detector-float16") == convolutions("detector-int8") + 4
+    assert convolutions("detector-winograd") == convolutions("detector-int8")
 
 
 def test_fixed_lengths_give_what_any_length_does(wide, monkeypatch):

@@ -9,9 +9,10 @@ from plr.core.annotations import Segment, Video, in_subset, spans_of
 from plr.core.segments import tiou
 from plr.engine.pipeline import Pipeline
 from plr.formats.files import read_annotations
-from plr.inputs.folder import FeatureFolder
+from plr.inputs.folder import RecordingFolder
 from plr.metrics.detection import score_detections
 from plr.metrics.refinement import roughen
+from plr.schemas.inputs import InputOptions
 from plr_train.data.dataset import load_dataset
 from plr_train.export import load_weights
 from plr_train.model import TorchNetwork
@@ -30,9 +31,8 @@ def salads(real_data, tmp_path_factory):
     others = {name: Video(None) for name in in_subset(videos, "train") if name not in labelled}
     truth, encoded = in_subset(videos, "test"), {}
     for method, unlabelled in (("supervised", None), ("plr", others)):
-        dataset = load_dataset(
-            labelled, FeatureFolder(folder / "features"), splits["feature_rate"], unlabelled=unlabelled
-        )
+        recordings = RecordingFolder(folder / "features", InputOptions(rate=splits["feature_rate"]))
+        dataset = load_dataset(labelled, recordings, unlabelled=unlabelled)
         run = train_run(dataset, Options.preset("small", method=method, **SHORT), runs, "cpu", lambda *_: None)
         pipeline = Pipeline(TorchNetwork(load_weights(run.folder)), run.result())
         features = {name: np.load(folder / "features" / f"{name}.npy") for name in truth}

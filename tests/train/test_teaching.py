@@ -18,7 +18,7 @@ from plr.core.errors import InputError
 from plr.core.segments import class_overlaps
 from plr.engine.pipeline import Pipeline
 from plr.formats.files import read_annotations
-from plr.inputs.folder import FeatureFolder
+from plr.inputs.folder import RecordingFolder
 from plr_train.data.dataset import load_dataset
 from plr_train.export import load_parts
 from plr_train.model import Model, TorchNetwork
@@ -48,7 +48,7 @@ def truth(synthetic):
 def dataset(synthetic, truth):
     videos = list(truth.items())
     others = {name: Video(None) for name, _ in videos[-3:]}
-    return load_dataset(dict(videos[:2]), FeatureFolder(synthetic.features), unlabelled=others)
+    return load_dataset(dict(videos[:2]), RecordingFolder(synthetic.features), unlabelled=others)
 
 
 @pytest.fixture(scope="module")
@@ -237,7 +237,7 @@ def test_calibration_uses_the_final_teacher_only_if_several_videos_show_each_cla
     synthetic, truth, tmp_path, videos, holdout
 ):
     given, others = dict(list(truth.items())[:videos]), dict.fromkeys(list(truth)[-4:], Video(None))
-    dataset, stages = load_dataset(given, FeatureFolder(synthetic.features), unlabelled=others), {}
+    dataset, stages = load_dataset(given, RecordingFolder(synthetic.features), unlabelled=others), {}
 
     train_run(
         dataset, Options(**SHORT | {"steps": 2, "rounds": 1}), tmp_path, "cpu", lambda s, *_: stages.update({s: 0})

@@ -14,7 +14,8 @@ from plr.core.errors import BundleError
 from plr.engine.bundle import Bundle
 from plr.engine.onnx_network import OnnxNetwork
 from plr.formats.files import read_annotations
-from plr.inputs.folder import FeatureFolder
+from plr.inputs.folder import RecordingFolder
+from plr.schemas.inputs import InputOptions
 from plr.settings import Compute
 from plr_train.data.augment import corrupt, draw_view
 from plr_train.data.dataset import load_dataset
@@ -30,7 +31,7 @@ from plr_train.stages.trainer import Trainer
 @pytest.fixture(scope="module")
 def dataset(synthetic):
     videos = list(read_annotations(synthetic.folder / "annotations.json").items())
-    return load_dataset(dict(videos[:2]), FeatureFolder(synthetic.features))
+    return load_dataset(dict(videos[:2]), RecordingFolder(synthetic.features))
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +119,7 @@ def test_a_damaged_checkpoint_is_refused(whole_run, tmp_path):
 
 
 def test_the_papers_refiner_learns_to_tighten_rough_labels(synthetic, tmp_path):
-    dataset = load_dataset(read_annotations(synthetic.folder / "annotations.json"), FeatureFolder(synthetic.features))
+    dataset = load_dataset(read_annotations(synthetic.folder / "annotations.json"), RecordingFolder(synthetic.features))
     options = Options(**TINY, steps=150, method="paper", learning_rate=5e-3, windows=(9, 9))
 
     rough = train_run(dataset, options, tmp_path, "cpu", quiet).result().report.edges[-1]
@@ -129,7 +130,9 @@ def test_the_papers_refiner_learns_to_tighten_rough_labels(synthetic, tmp_path):
 def test_videos_without_segments_one_row_and_one_class_train(tmp_path):
     for name, rows in (("empty", 30), ("tiny", 1)):
         np.save(tmp_path / name, np.ones((rows, 3)))
-    dataset = load_dataset({"empty": Video([]), "tiny": Video([Segment(0, 1, "a")])}, FeatureFolder(tmp_path), 1)
+    dataset = load_dataset(
+        {"empty": Video([]), "tiny": Video([Segment(0, 1, "a")])}, RecordingFolder(tmp_path, InputOptions(rate=1))
+    )
     trainer = Trainer(dataset, Schedule.plan(dataset, Options(**TINY, batch_size=1)), torch.device("cpu"))
 
     assert np.isfinite([trainer.advance() for _ in range(4)]).all()
@@ -203,7 +206,7 @@ def test_the_schedule_by_hand(dataset):
 def test_a_stray_segment_among_hundreds_is_left_out_with_a_warning(synthetic, caplog):
     labels = {"train_00": Video([Segment(1, 2, "a")] * 300 + [Segment(900, 901, "b")])}
 
-    dataset = load_dataset(labels, FeatureFolder(synthetic.features), 4)
+    dataset = load_dataset(labels, RecordingFolder(synthetic.features, InputOptions(rate=4)))
 
     assert dataset.classes == ["a"]
     assert "Left out: video 'train_00': segment 301" in caplog.text

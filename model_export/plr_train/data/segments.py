@@ -16,8 +16,13 @@ _STRAY_SHARE = 0.005
 _LATE_SHARE = 0.05
 
 
-def usable_segments(videos: Annotations, extents: Mapping[str, tuple[float, float]]) -> dict[str, list[Segment]]:
-    """The segments of each video in `extents`, less a few that are empty or outside it. Many such are refused."""
+def usable_segments(
+    videos: Annotations, extents: Mapping[str, tuple[float, float]], unseen_s: float
+) -> dict[str, list[Segment]]:
+    """The segments of each video in `extents`, less a few that are empty or outside it. Many such are refused.
+
+    A recording may go on for `unseen_s` after its last row. A label that lies there is no fault, and is not used.
+    """
     usable: dict[str, list[Segment]] = {name: [] for name in extents}
     stray: list[str] = []
     late: list[str] = []
@@ -28,8 +33,8 @@ def usable_segments(videos: Annotations, extents: Mapping[str, tuple[float, floa
             if segment.label is None:
                 raise InputError(f"{where} has no label; training needs a class for every segment")
             try:
-                check_interval(segment.start, segment.end, extent)
-                usable[name].append(segment)
+                check_interval(segment.start, segment.end, (extent[0], extent[1] + unseen_s))
+                usable[name] += [segment] * (segment.start < extent[1])
             except InputError as error:
                 (late if duration and duration <= segment.start < segment.end else stray).append(f"{where}: {error}")
     count = len(stray) + len(late) + sum(map(len, usable.values()))

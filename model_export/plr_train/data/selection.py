@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from plr.core.annotations import Annotations, Video, in_subset, only_labelled, subsets_of, without_ambiguous
 from plr.core.errors import InputError, quoted
 from plr.core.names import VideoIds
-from plr.inputs.folder import FeatureFolder
-from plr.inputs.grids import Timing
+from plr.inputs.folder import RecordingFolder
 from plr_train.data.label_rate import draw_labelled
 
 log = logging.getLogger(__name__)
@@ -34,10 +33,10 @@ class Unlabelled:
         )
 
 
-class Selection:
+class TrainingVideos:
     """The videos of one subset, and the feature files that belong to no other."""
 
-    def __init__(self, annotations: Annotations, folder: FeatureFolder, subset: str | None = None) -> None:
+    def __init__(self, annotations: Annotations, folder: RecordingFolder, subset: str | None = None) -> None:
         self._annotations, self._folder = annotations, folder
         self._subset = _training_subset(annotations, subset)
 
@@ -54,13 +53,13 @@ class Selection:
         log.info("Drew %d of %d videos to keep their labels: %s.", len(kept), len(labelled), quoted(kept))
         return {name: labelled[name] for name in kept}
 
-    def unlabelled(self, labelled: Annotations, timing: Timing | None = None) -> Unlabelled:
+    def unlabelled(self, labelled: Annotations) -> Unlabelled:
         names = self._own((name for name in self._subset if name not in labelled), skip_missing=True)
         rest = {name: self._subset[name] for name in names}
         # A near miss in spelling must not turn a test video into training data, so letter case is ignored too.
         mentioned = VideoIds(name.casefold() for name in self._annotations)
         files = [name for name in self._folder.names if not mentioned.matches(name.casefold())]
-        if files and timing and not timing.grid(Video(None), 1):
+        if files and (rule := self._folder.options.grid_rule) and not rule.grid(1, None, None):
             log.warning("Left out, as the annotations do not list them and so give no time grid: %s.", quoted(files))
             files = []
         hidden = {name: replace(video, segments=None) for name, video in rest.items() if video.segments is not None}
@@ -69,16 +68,16 @@ class Selection:
 
     def _own(self, names: Iterable[str], skip_missing: bool) -> list[str]:
         """Those with a feature file. One that fits only loosely may not be a file of another subset as well."""
-        present = self._folder.present(names, skip_missing)
+        present = self._folder.stems(names, skip_missing)
         outside = self._annotations.keys() - self._subset.keys()
         claimed = {stem: name for name in sorted(outside) for stem in self._folder.ids.matches(name)}
-        for name, stem in self._folder.stems(present).items():
+        for name, stem in present.items():
             if stem != name and stem in claimed:
                 raise InputError(
                     f"the file of {stem!r} could belong to {name!r} or to {claimed[stem]!r}, which is outside this "
                     "subset; name each feature file exactly as its video"
                 )
-        return present
+        return list(present)
 
 
 def _training_subset(annotations: Annotations, subset: str | None) -> Annotations:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from plr.core.errors import BundleError
 from plr.engine.bundle import MANIFEST, Bundle, read_manifest, staging
+from plr.engine.manifest import graph_name
 from plr.engine.onnx_network import OnnxNetwork
 from plr.settings import Compute
 from plr_train.export.graphs import export_graphs, other_precisions
@@ -43,7 +44,9 @@ def export_run(run: Run, out: Path) -> None:
     with staging(out) as stage:
         Bundle.of(spec, export_graphs(model, spec) | run.frame_encoder()).write(stage)
         bundle = Bundle.read(stage)
-        difference = check_parity(model, OnnxNetwork(bundle, Compute()), spec)
+        difference = check_parity(model, OnnxNetwork(bundle, Compute(), plain=True), spec)
+        if graph_name("encoder", "winograd") in bundle.graphs:
+            check_parity(model, OnnxNetwork(bundle, Compute()), spec)
         for precision in other_precisions(model):
             check_rounding(model, OnnxNetwork(bundle, Compute(precision=precision)), spec)
     log.info("Wrote the model to %s; its ONNX graphs match torch to %.0e.", out, difference)

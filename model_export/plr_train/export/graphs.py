@@ -36,7 +36,8 @@ def export_graphs(model: Model, spec: ModelSpec) -> dict[str, bytes]:
     for part, (module, signature) in wide.items():
         graphs[part] = to_onnx(module, signature)
         if "int8" in other_precisions(model):
-            graphs[graph_name(part, "int8")] = with_int8(to_onnx(with_winograd(module), signature))
+            graphs[graph_name(part, "winograd")] = fewer_products = to_onnx(with_winograd(module), signature)
+            graphs[graph_name(part, "int8")] = with_int8(fewer_products)
         if "float16" in other_precisions(model):
             graphs[graph_name(part, "float16")] = to_onnx(with_half_precision(module, torch.float16), signature)
     return graphs

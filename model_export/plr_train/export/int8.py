@@ -1,4 +1,4 @@
-"""The quickest form of a wide model on a CPU: int8 products in its transformer, and Winograd's convolutions.
+"""The quicker forms of a wide model on a CPU: int8 products in its transformer, and Winograd's convolutions.
 
 Coordinates, normalisation, attention weights and edge evidence stay in float32.
 """

@@ -46,6 +46,8 @@ def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
         grid=dataset.grid,
         video_spec=dataset.video_spec,
         signal_spec=dataset.signal_spec,
+        columns=dataset.columns,
+        grid_rule=dataset.grid_rule,
         classifiers=options.classifiers,
         resize_rows=options.resize_rows,
         encoder_reach=None if options.position_encoding else max(2 + 2 * (options.windows[0] // 2 + 1), ROW_REACH),

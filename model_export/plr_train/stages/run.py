@@ -119,15 +119,15 @@ class Run:
         except ValueError as error:
             raise BundleError(f"{self.folder / _RESULT} is damaged ({error}); delete it and train again") from None
 
-    def keep_frame_encoder(self, source: Path) -> None:
+    def keep_frame_encoder(self, graph: bytes) -> None:
         """A bundle takes videos by itself, and can be exported when the features have gone."""
-        write_file(self.folder / _FRAMES, self.frame_encoder(source)["frames"])
+        write_file(self.folder / _FRAMES, graph)
 
-    def frame_encoder(self, path: Path | None = None) -> dict[str, bytes]:
+    def frame_encoder(self) -> dict[str, bytes]:
         """As a bundle's graph, if the model has one."""
         if (video_spec := self.config.spec.video_spec) is None:
             return {}
-        path = path or self.folder / _FRAMES
+        path = self.folder / _FRAMES
         if not path.is_file() or hashlib.sha256(graph := path.read_bytes()).hexdigest() != video_spec.graph:
             raise BundleError(f"{path} is missing or damaged; restore it, or extract and train again")
         return {"frames": graph}

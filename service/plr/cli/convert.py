@@ -4,8 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from plr.cli.options import Field, LabelFps
+from plr.cli.options import LabelFps
 from plr.core.errors import InputError, quoted
+from plr.schemas.inputs import UploadOptions
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,7 @@ def convert(
     fps_field: Annotated[
         str | None, Option(metavar="NAME", help="For Label Studio: the data field that a frameRate of $NAME reads.")
     ] = None,
-    field: Field = None,
+    field: Annotated[str | None, Option(metavar="NAME", help=UploadOptions.model_fields["field"].description)] = None,
     media: Annotated[
         str, Option(metavar="LINK", help="For Label Studio and ELAN: each video's link, with {} for its id.")
     ] = "{}",
@@ -30,14 +31,15 @@ def convert(
     and label-studio-series, each also with -min. Only read: boris, epic-kitchens, label-studio-csv, thumos, via,
     and signal: the labels on the rows of a sensor's table.
     """
-    from plr.cli.files import Output
     from plr.formats.files import read_annotations
     from plr.formats.options import FormatOptions
+    from plr.labelling.output import Output
 
     if "{}" not in media:
         raise InputError(f"--media is {media!r}; put {{}} where the id goes, as in /data/local-files/?d=clips/{{}}.mp4")
-    videos = read_annotations(source, FormatOptions(fps, field, fps_field=fps_field), format=from_)
-    output = Output.checked(out, to, FormatOptions(fps, media=media), input=source)
+    videos = read_annotations(source, options := FormatOptions(fps, field, media, fps_field), format=from_)
+    output = Output.checked(out, to, options, source)
+    options.refuse_unused()
     holds_all = output.format.startswith(("activitynet-database", "label-studio"))
     if not holds_all and (unlabelled := [name for name, video in videos.items() if video.segments is None]):
         log.warning("Left out, as they are unlabelled and this format would call them empty: %s.", quoted(unlabelled))

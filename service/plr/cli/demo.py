@@ -2,16 +2,16 @@ import json
 import logging
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from plr.cli.options import Port
-from plr.cli.terminal import print_table
-from plr.cli.train import train
+from plr.cli.report import print_report
+from plr.cli.terminal import print_table, progress_bar
 
 # The generated data is easy, so a narrow model and a short run are enough.
-_SETTINGS = ["width=32", "steps=200", "edge_steps=80", "crop_rows=400", "calibration_folds=1"]
+_SETTINGS: dict[str, Any] = {"width": 32, "steps": 200, "edge_steps": 80, "crop_rows": 400, "calibration_folds": 1}
 _TOLERANCE = 0.15
 
 
@@ -33,11 +33,14 @@ def demo(
     from plr.server.review import EXAMPLE
     from plr.server.server import Server
     from plr.settings import Settings
+    from plr_train import train
     from plr_train.data.synthetic import write_synthetic
 
     write_synthetic(out, _TOLERANCE)
     print(f"Wrote a synthetic data set to {out}. Its scores say nothing about real videos.", flush=True)
-    train(out / "annotations.json", out / "features", out / "model", settings=_SETTINGS)
+    with progress_bar():
+        trained = train(out / "annotations.json", out / "features", out / "model", **_SETTINGS)
+    print_report(trained)
 
     name, video = next(iter(read_annotations(out / "rough.json").items()))
     rough, truth = video.segments or (), read_annotations(out / "annotations.json")[name].segments or ()

@@ -35,15 +35,14 @@ def _gpu(settings: "Settings") -> str:
 
 
 def _model(path: Path | None) -> str:
-    from plr.engine.refiner import Refiner
-    from plr.inputs.video.extractor import Extractor
+    from plr.refiner import Refiner
 
     if path is None:
         raise _Unused("give --model to check one")
     refiner = Refiner.load(path)
     refiner.warm_up()
     if (info := refiner.info).video_spec:
-        Extractor.of(refiner.bundle, refiner.compute)
+        _ = refiner.input.extractor
     takes = f"videos, through {info.video_spec}" if info.video_spec else f"features of width {info.width}"
     takes = f"signals of {info.signal_spec}" if info.signal_spec else takes
     return f"{info.model} runs on {info.device} in {info.precision}, and takes {takes}"

@@ -1,34 +1,22 @@
 """`plr jobs`: batch jobs on a running server."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from plr.cli.options import (
-    Field,
-    FileOut,
-    FitDuration,
-    Fps,
-    LabelFps,
-    MaxShift,
-    MinConfidence,
-    Offset,
-    OffsetFrames,
-    PolicyChanges,
-    PolicyName,
-    Rate,
-    SkipMissing,
-    Stride,
-    Subset,
-    To,
-    Tolerance,
-    Transposed,
-    VideoFacts,
-    Videos,
-    Window,
-)
+from plr.cli.label import policy_fields
+from plr.cli.options import Changes, FileOut, LabelFps, PolicyName, To, with_options
+from plr.cli.terminal import print_table, progress_bar
 from plr.core.errors import InputError
+from plr.formats.options import FormatOptions
+from plr.schemas.base import parse
+from plr.schemas.inputs import InputOptions, Selection
+from plr.schemas.jobs import JobStatus, TaskOptions, kind_of_task
+
+if TYPE_CHECKING:
+    from plr.client import Client
 
 jobs = Typer(help="Label many videos on a server. Uses PLR_API_KEY.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -39,82 +27,48 @@ _LOCAL = "http://127.0.0.1:8000"
 
 
 @jobs.command()
+@with_options
 def submit(
-    folder: Annotated[Path | None, Argument(metavar="DIR", help="Folder of videos, or of an array for each.")] = None,
+    options: TaskOptions,
+    selection: Selection,
+    inputs: InputOptions,
+    folder: Annotated[Path | None, Argument(metavar="DIR", help="Folder of videos, signals or arrays.")] = None,
     features: Annotated[Path | None, Option(metavar="DIR", help="The same, as an option.")] = None,
     candidates: Annotated[
         Path | None, Option(metavar="FILE", help="Rough intervals to refine. Without them, videos are labelled anew.")
     ] = None,
-    videos: Videos = None,
-    wait: Wait = False,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Wait, and write the results here.")] = None,
-    key: Annotated[str | None, Option(metavar="TEXT", help="Idempotency key: repeating it makes no new job.")] = None,
-    tolerance: Tolerance = None,
-    max_shift: MaxShift = None,
-    min_confidence: MinConfidence = None,
     records: Annotated[bool, Option("--records", help="One timeline for each, as plr records makes.")] = False,
     policy: PolicyName = None,
-    settings: PolicyChanges = None,
-    annotations: VideoFacts = None,
-    subset: Subset = None,
-    skip_missing: SkipMissing = False,
-    rate: Rate = None,
-    offset: Offset = None,
-    stride: Stride = None,
-    window: Window = None,
-    offset_frames: OffsetFrames = None,
-    fps: Fps = None,
-    fit_duration: FitDuration = False,
-    transposed: Transposed = False,
-    field: Field = None,
+    changes: Changes = None,
+    wait: Wait = False,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Wait, and write the results here.")] = None,
     to: To = None,
+    key: Annotated[str | None, Option(metavar="TEXT", help="Idempotency key: repeating it makes no new job.")] = None,
     url: Url = _LOCAL,
 ) -> None:
     """Upload what the server lacks, start a job and print its id."""
-    from plr.cli.batches import report, uploaded_items, watch, write_results
-    from plr.cli.files import Output, chosen, described, read_facts
-    from plr.cli.placing import Placing
-    from plr.cli.records import record_options
-    from plr.cli.sources import arrays_for
     from plr.client import Client
-    from plr.core.annotations import only_labelled
-    from plr.formats.files import read_annotations
-    from plr.inputs.video.folder import VideoFiles, holds_videos
-    from plr.schemas.base import parse
-    from plr.schemas.jobs import JobOptions
+    from plr.labelling.folder import Labelling
+    from plr.labelling.remote import collect, upload_items
 
     if (folder is None) == (features is None):
         raise InputError("give the folder of features once, as DIR or as --features DIR")
-    given = {"tolerance": tolerance, "max_shift": max_shift, "min_confidence": min_confidence}
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if records or policy or settings:
-        if candidates:
-            raise InputError("records are made from scratch; leave out --candidates")
-        options["records"] = record_options(policy, settings, None)
-    parse(JobOptions, options)
-    placing = Placing(rate, offset, stride, window, offset_frames, fps, fit_duration)
-    choices, source = placing.choices(field), folder or features or Path()
-    everything = read_annotations(candidates, choices) if candidates else {}
-    rough, facts = only_labelled(everything), read_facts(annotations, subset, choices)
-    output = out and Output.checked(out, to, choices, candidates=candidates, annotations=annotations, features=source)
-    timing = placing.timing(choices)
-    if candidates and subset is not None:
-        raise InputError("--candidates and --subset both choose the videos; give one of them")
-    among = rough if candidates else None if subset is None else facts
+    if to and not out:
+        raise InputError("--to is the format of --out; give that too")
+    timeline, policy_file = policy_fields(policy, changes)
+    fields = options.model_dump(exclude_unset=True) | ({"keep_unusable": True} if candidates else {})
+    fields |= {"records": timeline} if records or policy or changes else {}
+    options = parse(TaskOptions, fields)
+    options.refuse_unused([kind_of_task(options.records, candidates)])
+    work = Labelling(folder or features or Path(), inputs, selection, candidates)
+    output = work.output(out, to, None, policy_file) if out else None
+    work.formats.refuse_unused()
     with Client(url) as client:
-        files, grid = (
-            (VideoFiles(source), None)
-            if holds_videos(source)
-            else arrays_for(client.info, source, placing, timing, transposed, field)
-        )
-        names = chosen(files, videos, among, "the candidates" if candidates else f"subset {subset!r}", skip_missing)
-        items = uploaded_items(client, files, described(names, facts if annotations else rough), grid, rough)
-        status = client.submit(items, idempotency_key=key, **options)
+        with progress_bar():
+            status = client.submit(upload_items(client, work), idempotency_key=key, **fields)
         print(status.id, flush=True)
-        if output:
-            write_results(client, watch(client, status.id), output, everything)
-        elif wait:
-            report(client, watch(client, status.id))
+        if output or wait:
+            collect(client, _wait(client, status.id), output, work)
 
 
 @jobs.command()
@@ -125,12 +79,12 @@ def status(
     url: Url = _LOCAL,
 ) -> None:
     """Show how far a job has come, or list the jobs."""
-    from plr.cli.batches import print_statuses, watch
     from plr.client import Client
 
+    if wait and job is None:
+        raise InputError("--wait waits for one job; give its id")
     with Client(url) as client:
-        statuses = client.jobs() if job is None else [watch(client, job) if wait else client.status(job)]
-    print_statuses(statuses, as_json)
+        _print(client.jobs() if job is None else [_wait(client, job) if wait else client.status(job)], as_json)
 
 
 @jobs.command()
@@ -144,24 +98,49 @@ def results(
     url: Url = _LOCAL,
 ) -> None:
     """Write a job's labels to a file, and name the videos that failed."""
-    from plr.cli.batches import watch, write_results
-    from plr.cli.files import Output
     from plr.client import Client
-    from plr.formats.options import FormatOptions
+    from plr.labelling.output import Output
+    from plr.labelling.remote import collect
 
-    output = Output.checked(out, to, FormatOptions(fps))
+    output = Output.checked(out, to, FormatOptions(fps), None)
+    output.options.refuse_unused()
     with Client(url) as client:
-        now = watch(client, job) if wait else client.status(job)
+        now = _wait(client, job) if wait else client.status(job)
         if now.unfinished and not partial:
             raise InputError(f"the job is still {now.state}; give --wait, or --partial for the results so far")
-        write_results(client, now, output, {})
+        collect(client, now, output, None)
 
 
 @jobs.command()
 def cancel(job: JobId, url: Url = _LOCAL) -> None:
     """Run no more of a job's videos. Its results so far stay."""
-    from plr.cli.batches import print_statuses
     from plr.client import Client
 
     with Client(url) as client:
-        print_statuses([client.cancel(job)], as_json=False)
+        _print([client.cancel(job)], as_json=False)
+
+
+def _wait(client: "Client", job: str) -> JobStatus:
+    from plr.labelling.remote import wait_for
+
+    with progress_bar():
+        return wait_for(client, job)
+
+
+def _print(statuses: Sequence[JobStatus], as_json: bool) -> None:
+    if as_json:
+        print(*(status.model_dump_json() for status in statuses), sep="\n")
+        return
+    rows = (
+        [
+            s.id,
+            s.state,
+            s.model,
+            f"{s.created.astimezone():%Y-%m-%d %H:%M}",
+            str(s.total),
+            str(s.succeeded),
+            str(s.failed),
+        ]
+        for s in statuses
+    )
+    print_table(["job", "state", "model", "created", "total", "succeeded", "failed"], rows)

@@ -7,18 +7,16 @@ import typer
 
 from plr.cli.convert import convert
 from plr.cli.demo import demo
-from plr.cli.detect import detect
 from plr.cli.doctor import doctor
 from plr.cli.evaluate import evaluate
 from plr.cli.export import export
 from plr.cli.extract import extract
 from plr.cli.jobs import jobs
-from plr.cli.records import records
-from plr.cli.refine import refine
-from plr.cli.serve import serve
+from plr.cli.label import detect, records, refine
+from plr.cli.options import with_options
+from plr.cli.serve import serve, worker
 from plr.cli.terminal import Notes, printable
 from plr.cli.train import train
-from plr.cli.worker import worker
 from plr.core.errors import PlrError, missing_extra
 
 _TRAINING_PACKAGES = ("matplotlib", "onnx", "safetensors", "torch")
@@ -31,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (demo, extract, train, export, refine, detect, records, evaluate, convert, serve, worker, doctor):
-    app.command()(command)
+    app.command()(with_options(command))
 app.add_typer(jobs, name="jobs")
 
 

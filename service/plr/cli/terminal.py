@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from plr.core.progress import Progress
+from plr.core.progress import watching
 
 
 def printable(text: str) -> str:
@@ -32,8 +32,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """Yield a function of (title, done, total, note). Off a terminal, it prints a line every half minute."""
+def progress_bar() -> Iterator[None]:
+    """Shows the progress of the work inside. Off a terminal, it prints a line every half minute."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, TaskID, TextColumn
     from rich.progress import Progress as Bar
@@ -53,5 +53,5 @@ def progress_bar() -> Iterator[Progress]:
             printed = time.monotonic()
             print(f"{title} {done}/{total} {note}", file=sys.stderr)
 
-    with bar if console.is_terminal else nullcontext():
-        yield report
+    with bar if console.is_terminal else nullcontext(), watching(report):
+        yield

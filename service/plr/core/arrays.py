@@ -27,7 +27,7 @@ def check_layout(shape: tuple[int, ...], dtype: np.dtype[Any], width: int | None
         raise InputError(f"the features have shape {list(shape)}; give a 2-dimensional array, {wanted}")
     if width is not None and shape[1] != width:
         fix = (
-            f"the array looks transposed, so give it as {wanted}, or a command --transposed"
+            f"the array looks transposed, so give it as {wanted}"
             if shape[0] == width
             else "use the feature extractor that the model was trained with"
         )

@@ -2,7 +2,10 @@
 
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class PlrError(Exception):
@@ -59,6 +62,20 @@ def quoted(names: Iterable[str], limit: int = 5) -> str:
     listed = list(names)
     shown = ", ".join(repr(name[:80]) for name in listed[:limit])
     return shown if len(listed) <= limit else f"{shown} and {len(listed) - limit} more"
+
+
+def try_each(names: Iterable[str], attempt: Callable[[str], T], faults: dict[str, str] | None = None) -> dict[str, T]:
+    """Goes on after bad input, which is noted in `faults`. Without those it is an error, once all are tried."""
+    results, failed = {}, {} if faults is None else faults
+    for name in names:
+        try:
+            results[name] = attempt(name)
+        except InputError as error:
+            failed[name] = str(error)
+    if failed and faults is None:
+        first, *others = failed
+        raise InputError(failed[first] + (f" (also unusable: {quoted(others)})" if others else ""))
+    return results
 
 
 def missing_extra(package: str, extra: str) -> SetupError:

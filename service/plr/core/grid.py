@@ -56,6 +56,25 @@ class TimeGrid:
         return self.offset - half_row, last_centre + half_row
 
 
+@dataclass(frozen=True)
+class GridRule:
+    """Gives each video its own grid, with row i centred at frame `offset_frames + i * stride`.
+
+    Without a stride, the rows divide the video's duration evenly. `fps` overrides each video's frame rate.
+    """
+
+    stride: float | None = None
+    offset_frames: float = 0.0
+    fps: float | None = None
+    # False in a model whose videos all came out on one grid, which then also serves a video of which nothing is known.
+    required: bool = True
+
+    def grid(self, rows: int, fps: float | None, duration_s: float | None) -> TimeGrid | None:
+        if self.stride is None:
+            return TimeGrid.at(rows / duration_s) if duration_s and duration_s > 0 else None
+        return TimeGrid(fps / self.stride, self.offset_frames / fps) if (fps := self.fps or fps) else None
+
+
 def resize(features: FloatArray, grid: TimeGrid, rows: int) -> tuple[FloatArray, TimeGrid]:
     """Interpolate linearly to `rows` rows that cover the same stretch of time."""
     if rows == len(features):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from plr.core.arrays import FloatArray, IntArray
+from plr.core.cancel import check_cancelled
 from plr.engine.latent import TILE_ROWS, Latent, grouped
 from plr.engine.manifest import CHUNK_ROWS
 from plr.engine.network import MOST_SPANS, Refined
@@ -22,6 +23,7 @@ def refine_in_batches(refine: _Refine, latent: Latent, spans: FloatArray, tolera
         latent.fill(latent.tiles(wanted[pending]))
         again = []
         for own in _batches(pending, wanted[pending], len(latent)):
+            check_cancelled()
             values, moved_up, tiles = latent.excerpt(wanted[own])
             rows = (spans[own] - moved_up).astype(np.float32)
             # float32 can round a very short span to nothing.

@@ -60,7 +60,8 @@ class Bundle:
     @classmethod
     def of(cls, spec: ModelSpec, graphs: dict[str, bytes]) -> "Bundle":
         hashes = {graph: hashlib.sha256(content).hexdigest() for graph, content in graphs.items()}
-        fields = spec.model_dump(mode="json") | {"format_version": FORMAT_VERSION, "graphs": hashes}
+        version = FORMAT_VERSION if spec.columns or spec.grid_rule else 1
+        fields = spec.model_dump(mode="json") | {"format_version": version, "graphs": hashes}
         return cls(Manifest.model_validate(fields | {"checksum": _checksum(fields)}), graphs)
 
     @classmethod
@@ -89,6 +90,11 @@ class Bundle:
             write_file(folder / name, content)
 
 
+def bundle_files(folder: Path) -> list[Path]:
+    """With the runs that it was made from."""
+    return [folder / MANIFEST, *folder.glob("*.onnx"), *folder.glob("runs/*/*")]
+
+
 def check_destination(folder: Path) -> None:
     """Refuse a place where writing a bundle would overwrite something else."""
     if folder.exists() and not folder.is_dir():
@@ -113,7 +119,7 @@ def staging(folder: Path) -> Iterator[Path]:
         yield stage
         current = _graph_files(stage)
         for file in (*current, MANIFEST):
-            (stage / file).replace(folder / file)
+            write_file(folder / file, (stage / file).read_bytes())
     for file in outdated - current:
         (folder / file).unlink(missing_ok=True)
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from plr.core.arrays import FloatArray, IntArray
+from plr.core.progress import counted
 from plr.core.segments import soft_nms, vote
 from plr.engine.manifest import Decoding
 from plr.engine.network import Network
@@ -21,7 +22,7 @@ def propose(network: Network, latent: FloatArray, decoding: Decoding) -> tuple[F
     if (windowing := decoding.windowing) is None:
         return network.propose(latent)[:2]
     all_spans, all_scores = [], []
-    for first in range(0, len(latent), windowing.rows):
+    for first in counted("detecting", range(0, len(latent), windowing.rows)):
         seen = max(first - windowing.before, 0)
         spans, scores, anchors = network.propose(latent[seen : first + windowing.rows + windowing.after])
         own = ((anchors - (first - seen)) // windowing.rows == 0) & (scores > decoding.min_score).any(axis=1)

@@ -10,18 +10,18 @@ from plr.core.arrays import FloatArray
 from plr.core.names import BACKGROUND
 from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Encoded
-from plr.engine.posteriors import painted
+from plr.engine.posteriors import posteriors_of
 from plr.refining.layout import keep_layout
 from plr.schemas.records import Policy, Scale
 from plr.schemas.tasks import DEFAULT_TOLERANCE
-from plr.timeline.layer import Evidence
+from plr.timeline.layer import Evidence, decode_runs
 from plr.timeline.requests import check_length, given_evidence
 from plr.timeline.types import Posteriors, Records
 
 
 def own_evidence(video: Encoded) -> Evidence:
     pipeline, spec = video.made_by, video.made_by.spec
-    windows = cache(partial(pipeline.classify, video))
+    posteriors = cache(partial(pipeline.posteriors, video))
 
     def scored(candidates: Records) -> tuple[Records, FloatArray]:
         moved = pipeline.rescore(video, candidates, spec.calibration.evidence_scale)
@@ -30,22 +30,22 @@ def own_evidence(video: Encoded) -> Evidence:
     found = cache(lambda: scored(pipeline.detections(video)))
 
     def detections(policy: Policy) -> tuple[Records, FloatArray]:
-        return scored(pipeline.runs(video, windows(), policy)) if spec.classifiers else found()
+        own = posteriors()
+        return scored(decode_runs(own, spec.classes, policy).within(video.extent)) if own else found()
 
     def scales() -> list[Posteriors]:
-        return (
-            windows() if spec.classifiers else [painted(found()[0], len(spec.classes), len(video.latent), video.grid)]
-        )
+        return posteriors() or [posteriors_of(found()[0], len(spec.classes), len(video.latent), video.grid)]
 
     return Evidence(spec.classes, video.extent, scales, video.trace, detections, partial(_refined, video, spec.classes))
 
 
 def callers_evidence(
-    scales: Sequence[Scale], columns: Sequence[str] | None, spec: ModelSpec, video: Encoded | None
+    scales: Sequence[Scale], columns: Sequence[str] | None, spec: ModelSpec | None, video: Encoded | None
 ) -> tuple[Evidence, Policy]:
-    """With the policy for them: the model lends its habits and its refiner, if it knows the classes."""
-    evidence, policy = given_evidence(scales, columns or (BACKGROUND, *spec.classes)), Policy()
-    if known := set(evidence.classes) <= set(spec.classes):
+    """With the policy for them: a model lends its class priors and its refiner, if it knows the classes."""
+    classes = spec.classes if spec else ()
+    evidence, policy = given_evidence(scales, columns or (BACKGROUND, *classes)), Policy()
+    if (known := set(evidence.classes) <= set(classes)) and spec:
         policy = policy.changed(decoder="durations", habits=spec.policy.habits)
     if video:
         check_length("the posteriors and the features", (evidence.extent[1], video.extent[1]), scales)

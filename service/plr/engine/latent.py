@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plr.core.arrays import FloatArray, IntArray
+from plr.core.progress import counted
 from plr.engine.manifest import CHUNK_ROWS
 
 # A multiple of the networks' own blocks, so that a row is rounded alike whichever others are encoded with it.
@@ -84,7 +85,7 @@ class Latent:
             chunks: list[IntArray] = [np.arange(len(tiles))]
         else:
             chunks = grouped(missing, (seen.cumsum()[missing] - 1) * TILE_ROWS // CHUNK_ROWS)
-        for chunk in chunks:
+        for chunk in counted("encoding", chunks):
             with self._lock:
                 if self._encode and len(chunk := chunk[~self._known[chunk]]):
                     self._fill_chunk(chunk, self._encode)

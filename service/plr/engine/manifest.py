@@ -1,17 +1,19 @@
 """What a bundle says about its model."""
 
+from operator import not_
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from plr.core.arrays import FloatArray
-from plr.core.grid import TimeGrid
+from plr.core.grid import GridRule, TimeGrid
 from plr.schemas.models import Report, SignalFeatureSpec, VideoFeatureSpec
 from plr.schemas.records import Policy
 from plr.settings import Precision
 
-FORMAT_VERSION = 1
+# Version 2 adds `columns` and `grid_rule`. A bundle without them is still written as version 1.
+FORMAT_VERSION = 2
 # A longer video goes through the networks in overlapping chunks.
 CHUNK_ROWS = 8192
 
@@ -19,9 +21,9 @@ Part = Literal["encoder", "detector", "refiner"]
 PARTS: tuple[Part, ...] = ("encoder", "detector", "refiner")
 
 
-def graph_name(part: Part, precision: Precision) -> str:
-    """A bundle has each part in float32, and a wide encoder and detector in the other precisions too."""
-    return part if precision == "float32" else f"{part}-{precision}"
+def graph_name(part: Part, form: Precision | Literal["winograd"]) -> str:
+    """A bundle has each part in plain float32, and a wide encoder and detector in the other forms too."""
+    return part if form == "float32" else f"{part}-{form}"
 
 
 class _Stored(BaseModel):
@@ -111,6 +113,8 @@ class ModelSpec(_Stored):
     # With it, the bundle has a `frames` graph.
     video_spec: VideoFeatureSpec | None = Field(default=None, alias="extraction")
     signal_spec: SignalFeatureSpec | None = Field(default=None, alias="sensing")
+    columns: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    grid_rule: GridRule | None = Field(default=None, exclude_if=not_)
     classifiers: Classifiers | None = None
     resize_rows: PositiveInt | None
     # How many rows to either side a row of the latent depends on. None: on its place in the whole video.
@@ -122,6 +126,11 @@ class ModelSpec(_Stored):
     report: Report | None = None
     training_ids: tuple[str, ...]
     unlabelled_ids: tuple[str, ...] = ()
+
+    @property
+    def unseen_s(self) -> float:
+        """A video or a signal may go on for this long after its last row, as rows are whole."""
+        return 0.5 / self.grid.rate if self.video_spec or self.signal_spec else 0.0
 
 
 class Manifest(ModelSpec):

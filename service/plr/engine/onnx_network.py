@@ -1,9 +1,10 @@
 """The ONNX side of the pipeline's `Network` protocol."""
 
 import logging
+import platform
 import threading
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from cachetools import cached
@@ -37,11 +38,14 @@ def _precision(manifest: Manifest, compute: Compute) -> Precision:
 class OnnxNetwork:
     """Safe to call from several threads."""
 
-    def __init__(self, bundle: Bundle, compute: Compute) -> None:
+    def __init__(self, bundle: Bundle, compute: Compute, *, plain: bool = False) -> None:
         self.device = choose_device(compute.device)
         compute = replace(compute, device=self.device)
         self.precision = _precision(bundle.manifest, compute)
-        graphs = {part: bundle.graphs.get(graph_name(part, self.precision), bundle.graphs[part]) for part in PARTS}
+        # Winograd's convolutions have been timed on x86 processors alone.
+        timed = self.device == "cpu" and platform.machine() in ("x86_64", "AMD64") and not plain
+        form: Precision | Literal["winograd"] = "winograd" if timed and self.precision == "float32" else self.precision
+        graphs = {part: bundle.graphs.get(graph_name(part, form), bundle.graphs[part]) for part in PARTS}
         any_length = replace(compute, cuda_graphs=False)
         # Opened on first use, so that refining never pays for the detector's.
         opened = cached({}, condition=threading.Condition())

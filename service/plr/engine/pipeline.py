@@ -2,38 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from plr.core.arrays import (
     FloatArray,
     IntArray,
-    as_array,
     as_features,
     as_float32,
-    check_layout,
     check_values,
     is_finite,
 )
-from plr.core.errors import InputError, errors_about, quoted
 from plr.core.grid import TimeGrid, interpolate, resized_grid, rows_at
-from plr.core.segments import check_interval, distinct
+from plr.core.segments import distinct
 from plr.engine.batching import refine_in_batches
 from plr.engine.decode import decode, propose
 from plr.engine.latent import Latent, joined
 from plr.engine.manifest import CHUNK_ROWS, ModelSpec
 from plr.engine.network import Network, Query, Refined, fixed_draws
-from plr.engine.posteriors import classify
+from plr.engine.posteriors import window_posteriors
 from plr.inputs.signals.features import Trace
+from plr.refining.candidates import unchanged, unusable
 from plr.refining.layout import keep_layout
 from plr.refining.weights import awl_weight
-from plr.schemas.records import Policy
 from plr.schemas.replies import Interval, RefinedSegment
-from plr.schemas.tasks import DEFAULT_TOLERANCE, Candidate, DetectOptions, RefineOptions
+from plr.schemas.tasks import DEFAULT_TOLERANCE, Detect, Refine
 from plr.timeline.layer import decode_runs
 from plr.timeline.types import Posteriors, Records
 
@@ -77,16 +73,10 @@ class Pipeline:
     def under(self, spec: ModelSpec) -> "Pipeline":
         return Pipeline(self._network, spec)
 
-    def model_rows(self, rows: int, grid: TimeGrid) -> int:
-        if self.spec.classifiers and abs(grid.rate / self.spec.grid.rate - 1) > 1e-6:
-            raise InputError(f"this model's features have {self.spec.grid.rate:g} rows a second; give it the signal")
-        return self.spec.resize_rows or rows_at(self.spec.grid.rate, rows, grid)
-
-    def open(self, features: ArrayLike, grid: TimeGrid) -> Encoded:
+    def open(self, array: NDArray[Any], grid: TimeGrid) -> Encoded:
         """Rows are encoded when they are first needed. Those of a long video are also checked only then."""
-        array = as_array(features)
-        check_layout(array.shape, array.dtype, self.spec.width)
-        rows, checked = self.model_rows(len(array), grid), len(array) <= CHUNK_ROWS
+        rows = self.spec.resize_rows or rows_at(self.spec.grid.rate, len(array), grid)
+        checked = len(array) <= CHUNK_ROWS
         if checked:
             array = as_features(array)
         elif self.spec.resize_rows or self.spec.signal_spec:
@@ -106,7 +96,7 @@ class Pipeline:
         trace = Trace.of(array, grid, self.spec.signal_spec) if self.spec.signal_spec else None
         return Encoded(latent, model_grid, grid.extent(len(array)), self, trace)
 
-    def encode(self, features: ArrayLike, grid: TimeGrid) -> Encoded:
+    def encode(self, features: NDArray[Any], grid: TimeGrid) -> Encoded:
         video = self.open(features, grid)
         video.latent.whole()
         return video
@@ -115,57 +105,62 @@ class Pipeline:
     def _latent_width(self) -> int:
         return self._network.encode(np.zeros((1, self.spec.width), np.float32)).shape[1]
 
-    def refine(self, video: Encoded, options: RefineOptions) -> list[RefinedSegment]:
+    def refine(self, video: Encoded, task: Refine) -> list[RefinedSegment]:
         """One segment for each candidate, in order."""
-        candidates, calibration = options.candidates, self.spec.calibration
-        labels = np.array([self._check(c, n, video) for n, c in enumerate(candidates, 1)], np.int64)
-        given = np.array([(c.start, c.end) for c in candidates]).reshape(-1, 2)
-        moved = self.move(video, given, labels, options.tolerance, calibration.evidence_scale)
+        calibration, (first, last) = self.spec.calibration, video.extent
+        end = last + self.spec.unseen_s
+        faults = unusable(task, self._class_index, (first, end))
+        judged = [candidate for index, candidate in enumerate(task.candidates) if index not in faults]
+        labels = np.array([self._class_index.get(candidate.label or "", -1) for candidate in judged], np.int64)
+        given = np.array([(c.start, c.end) for c in judged]).reshape(-1, 2)
+        moved = self.move(video, given, labels, task.tolerance, calibration.evidence_scale)
+        # No row shows the recording's very end, so an edge there stays, and so does all of a segment that starts there.
+        unseen = ((given > last) & (given <= end)) | (given[:, :1] >= last)
+        moved = moved._replace(spans=np.where(unseen, given, moved.spans))
 
-        cap = np.inf if options.max_shift is None else options.max_shift
-        spans = keep_layout(given, moved.spans.clip(given - cap, given + cap), moved.std)
+        cap = np.inf if task.max_shift is None else task.max_shift
+        # Those that could not be judged stay where they are, and the others keep their places beside them.
+        fixed = np.array([(c.start, c.end) for i in faults if (c := task.candidates[i]).start < c.end]).reshape(-1, 2)
+        columns = (given, fixed), (moved.spans.clip(given - cap, given + cap), fixed), (moved.std, np.ones_like(fixed))
+        was, wanted, std = map(np.concatenate, columns)
+        spans = keep_layout(was, wanted, std, np.arange(len(was)) >= len(given))[: len(given)]
         # Confidence is in the segment that goes back to the caller, so one that was held back is judged again.
         if (held := (spans != moved.spans).any(axis=1)).any():
             again = self.move(video, spans[held], moved.labels[held], 0.0, 0.0)
             moved.confidence_logits[held], moved.mie[held] = again.confidence_logits, again.mie
         # An edge that stops short of where the model would put it is wrong by that much more.
         std = np.hypot(moved.std, (spans - moved.spans) / calibration.std_scale)
-        ids = [candidate.id for candidate in candidates]
-        confidence = calibration.refined(moved.confidence_logits)
-        return self._segments(ids, moved._replace(spans=spans, std=std), confidence, options.progress)
+        ids, confidence = [candidate.id for candidate in judged], calibration.refined(moved.confidence_logits)
+        refined = iter(self._segments(ids, moved._replace(spans=spans, std=std), confidence, task.progress))
+        return [unchanged(c, faults[i]) if i in faults else next(refined) for i, c in enumerate(task.candidates)]
 
-    def detect(self, video: Encoded, options: DetectOptions) -> list[RefinedSegment]:
+    def detect(self, video: Encoded, task: Detect) -> list[RefinedSegment]:
         """Segments found from scratch and refined, the most confident first."""
         calibration = self.spec.calibration
         found = self.find(video, calibration.evidence_scale)
         confidence = calibration.detected(found.confidence_logits)
-        floor = calibration.min_confidence if options.min_confidence is None else options.min_confidence
+        floor = calibration.min_confidence if task.min_confidence is None else task.min_confidence
         kept = np.flatnonzero(confidence >= floor)
-        return self._segments([None] * len(kept), found.take(kept), confidence[kept], options.progress)
+        return self._segments([None] * len(kept), found.take(kept), confidence[kept], task.progress)
 
     def detections(self, video: Encoded) -> Records:
         """The detector's own segments, with its scores. A class of -1 is none."""
-        if self.spec.classifiers:
-            return self.runs(video, self.classify(video), self.spec.policy)
+        if scales := self.posteriors(video):
+            return decode_runs(scales, self.spec.classes, self.spec.policy).within(video.extent)
         decoding = self.spec.decoding
         proposed = propose(self._network, video.latent.whole(), decoding)
         rows, labels, scores = decode(*proposed, len(video.latent), decoding)
         return Records(video.grid.to_seconds(rows), labels, scores).within(video.extent)
 
-    def classify(self, video: Encoded) -> list[Posteriors]:
-        if not (video.trace and self.spec.signal_spec and self.spec.classifiers):
-            raise InputError("this model has no window classifiers; train one with --detector windows")
-        return classify(self._network, video.trace, self.spec.signal_spec, self.spec.classifiers)
-
-    def runs(self, video: Encoded, scales: Sequence[Posteriors], policy: Policy) -> Records:
-        """What window classifiers have in place of detections."""
-        return decode_runs(scales, self.spec.classes, policy).within(video.extent)
+    def posteriors(self, video: Encoded) -> list[Posteriors]:
+        """The network's own class chances over time. A detector of spans has none."""
+        return window_posteriors(self._network, self.spec, video.trace)
 
     def find(self, video: Encoded, evidence_scale: float) -> Moved:
         return self.rescore(video, self.detections(video), evidence_scale)
 
     def rescore(self, video: Encoded, detections: Records, evidence_scale: float) -> Moved:
-        """Refined, the most confident first. The logit of the detector's score joins their support."""
+        """Refined, the most confident first. The logit of the detector's score joins their logits."""
         spans, labels, scores = detections
         moved = self.move(video, spans, labels, DEFAULT_TOLERANCE, evidence_scale)
         scores = scores.clip(1e-6, 1 - 1e-6)
@@ -195,19 +190,6 @@ class Pipeline:
         spans = np.where(spans[:, 1:] > spans[:, :1], spans, inside) if tolerance * evidence_scale else given
         labels = np.where(labels < 0, refined.predicted, labels)
         return Moved(given, spans, std, labels, refined.predicted, refined.confidence_logits, refined.mie)
-
-    def _check(self, candidate: Candidate, number: int, video: Encoded) -> int:
-        """The candidate's class index, or -1 if it has no label."""
-        name = f"candidate {number}" + ("" if candidate.id is None else f" (id {quoted([str(candidate.id)])})")
-        with errors_about(name):
-            check_interval(candidate.start, candidate.end, video.extent)
-            if candidate.label is None:
-                return -1
-            if candidate.label not in self._class_index:
-                likely = get_close_matches(candidate.label[:80], self.spec.classes, n=3, cutoff=0.5)
-                choices = quoted(dict.fromkeys([*likely, *self.spec.classes]), limit=10)
-                raise InputError(f"unknown label {quoted([candidate.label])}; leave it out or use one of {choices}")
-            return self._class_index[candidate.label]
 
     def _segments(
         self, ids: Sequence[int | str | None], moved: Moved, confidence: FloatArray, progress: float

@@ -3,23 +3,23 @@
 import numpy as np
 
 from plr.core.grid import TimeGrid
-from plr.engine.manifest import Classifiers
+from plr.core.progress import counted
+from plr.engine.manifest import ModelSpec
 from plr.engine.network import Network
 from plr.inputs.signals.features import Trace, windows_at
-from plr.schemas.models import SignalFeatureSpec
 from plr.timeline.types import Posteriors, Records
 
 _SAMPLES_AT_ONCE = 2**15
 
 
-def classify(
-    network: Network, trace: Trace, signal_spec: SignalFeatureSpec, classifiers: Classifiers
-) -> list[Posteriors]:
-    """All scales' windows have the same centres. A dropout is background."""
+def window_posteriors(network: Network, spec: ModelSpec, trace: Trace | None) -> list[Posteriors]:
+    """For each scale of a model's window classifiers, if it has any. All have one grid. A dropout is background."""
+    if not ((classifiers := spec.classifiers) and (signal_spec := spec.signal_spec) and trace):
+        return []
     lengths, hop = classifiers.samples(signal_spec)
     centres = np.arange(min(hop, len(trace.samples)) // 2, len(trace.samples), hop)
     batch = max(_SAMPLES_AT_ONCE // max(lengths), 1)
-    parts = (centres[first : first + batch] for first in range(0, len(centres), batch))
+    parts = (centres[first : first + batch] for first in counted("windows", range(0, len(centres), batch)))
     chances = np.concatenate([network.classify(windows_at(trace.samples, part, max(lengths))) for part in parts])
     begins = trace.grid.offset - 0.5 / trace.grid.rate
     grid = TimeGrid(signal_spec.sample_rate / hop, begins + hop / 2 / signal_spec.sample_rate)
@@ -29,7 +29,7 @@ def classify(
     return [Posteriors(chances[:, scale], grid) for scale in range(len(lengths))]
 
 
-def painted(found: Records, classes: int, rows: int, grid: TimeGrid) -> Posteriors:
+def posteriors_of(found: Records, classes: int, rows: int, grid: TimeGrid) -> Posteriors:
     """For a detector: at each row, each class has the confidence of its best detection there."""
     values = np.zeros((rows, 1 + classes), np.float32)
     ranges = np.ceil(grid.to_rows(found.spans)).clip(0).astype(int)

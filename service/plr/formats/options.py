@@ -3,6 +3,7 @@
 import dataclasses
 
 from plr.core.errors import InputError
+from plr.schemas.inputs import InputOptions
 
 _USERS = {
     "fps": "labels that count frames",
@@ -29,6 +30,12 @@ class FormatOptions:
     # Set once a file has needed `fps`.
     counts_frames: bool = False
     _used: set[str] = dataclasses.field(default_factory=set)
+
+    @classmethod
+    def of(cls, options: InputOptions) -> "FormatOptions":
+        """With --stride, --fps is the videos' frame rate, and must not be taken for that of the labels."""
+        fps, advice = (options.fps, "give --fps") if options.stride is None else (None, "give --label-fps")
+        return cls(options.label_fps or fps, options.field, sample_rate=options.sample_rate, advice=advice)
 
     def mark_used(self, *names: str) -> None:
         self._used.update(names)

@@ -2,19 +2,25 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from plr.core.annotations import Segment, Video
 from plr.schemas.jobs import JobResult
-from plr.schemas.records import Record, Timeline
 from plr.schemas.replies import RefinedSegment
+
+# The field that marks a row which `refine` could not judge, and says why.
+UNREFINED = "unrefined"
 
 
 def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segment:
     """A reply's segment for a file. What `source` held, the fields that we do not use too, goes with it."""
+    if refined.unrefined:
+        source = source or Segment(refined.start, refined.end)
+        return unrefined(replace(source, label=source.label or refined.label), refined.unrefined)
     extra = refined.model_dump(include={"predicted_label", "mie", "weight", "start_std", "end_std"})
     if source is not None:
-        kept = dict(source.extra)
+        kept = {key: value for key, value in source.extra.items() if key != UNREFINED}
         # A file that was refined before already says where it began, and its other fields are ours.
         if "original_start" not in kept:
             replaced = {"start": source.start, "end": source.end, "score": source.score}
@@ -24,12 +30,9 @@ def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segmen
     return Segment(refined.start, refined.end, refined.label, refined.confidence, extra, source and source.origin)
 
 
-def timeline_video(timeline: Timeline) -> Video:
-    return Video(_record_segments(timeline.records), duration=timeline.duration)
-
-
-def _record_segments(records: Sequence[Record]) -> list[Segment]:
-    return [Segment(record.start, record.end, record.label, record.confidence) for record in records]
+def unrefined(source: Segment, cause: str) -> Segment:
+    """As the person made it, with a mark."""
+    return replace(source, extra={**source.extra, UNREFINED: cause})
 
 
 def notes_for(video: Video, sources: Sequence[Segment]) -> dict[str, Any]:
@@ -51,7 +54,15 @@ def names_of(results: Sequence[JobResult]) -> list[str]:
     return [name if counts[name] == 1 else f"{result.id}-{name}" for name, result in zip(names, results, strict=True)]
 
 
-def as_video(result: JobResult) -> Video:
+def as_video(result: JobResult, given: Video | None = None) -> Video:
+    """`given` holds its candidates, if they are at hand. Otherwise the result's notes stand in for them."""
+    if given and result.error:
+        return replace(given, segments=[unrefined(source, result.error) for source in given.segments or ()])
+    if given:
+        segments = list(map(as_segment, result.segments or (), given.segments or ()))
+        return replace(
+            given, segments=segments, duration=given.duration or result.duration, trained_on=result.trained_on
+        )
     notes, refined = notes_of(result), result.segments or []
     try:
         carried = zip(refined, notes["carried"] or [(None, {})] * len(refined), strict=True)
@@ -64,5 +75,6 @@ def as_video(result: JobResult) -> Video:
         sources, notes = [None] * len(refined), {}
     subset = notes.get("subset") if isinstance(notes.get("subset"), str) else None
     link = link if isinstance(link := notes_of(result).get("link"), str) else None
-    segments = _record_segments(result.records) if result.records else list(map(as_segment, refined, sources))
+    records = [Segment(record.start, record.end, record.label, record.confidence) for record in result.records or ()]
+    segments = records or list(map(as_segment, refined, sources))
     return Video(segments, subset, result.duration, trained_on=result.trained_on, link=link)

@@ -1,138 +1,184 @@
-"""Where a command's features come from. Whatever the source, it hands out .npy files, which can be mapped."""
+"""A folder of recordings of one kind. It hands out their features as .npy files, which can be mapped."""
 
+import hashlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from urllib.parse import quote
+from typing import NamedTuple
 
-import numpy as np
-
-from plr.core.arrays import check_layout
-from plr.core.errors import InputError, NotFoundError, errors_about, quoted
-from plr.core.faults import try_each
+from plr.core.annotations import Annotations, Video
+from plr.core.errors import InputError, NotFoundError, errors_about, quoted, try_each
 from plr.core.grid import TimeGrid
 from plr.core.names import VideoIds
-from plr.inputs.arrays import ARCHIVES, TABLES, names_in, read_archived, read_feature_table
-from plr.inputs.npy import open_npy
-from plr.schemas.base import M, parse
-from plr.schemas.models import SignalFeatureSpec, VideoFeatureSpec
+from plr.core.progress import counted
+from plr.inputs.arrays import ARCHIVES, names_in
+from plr.inputs.extracted import DESCRIPTIONS, FRAME_ENCODER, ExtractedFolder, made_by_in
+from plr.inputs.kinds import KINDS, ArrayRecording, VideoRecording
+from plr.inputs.recording import ModelInput, NewModel, Recording
+from plr.schemas.inputs import InputOptions
+from plr.schemas.models import VideoFeatureSpec
 
 log = logging.getLogger(__name__)
 
-ARRAYS = (".npy", *ARCHIVES)
-# `plr extract` leaves these beside its arrays.
-DESCRIPTION, FRAME_ENCODER, SENSING = "extraction.json", "extraction.onnx", "sensing.json"
+
+class Shape(NamedTuple):
+    rows: int
+    width: int
+    grid: TimeGrid
 
 
-def files_in(folder: Path, endings: Iterable[str]) -> dict[str, Path]:
-    """The files that begin with "._" are macOS metadata."""
-    return by_id(p for p in sorted(folder.iterdir()) if p.suffix.lower() in endings and not p.name.startswith("._"))
+Shapes = Mapping[str, Shape]
 
 
-def by_id(paths: Iterable[Path]) -> dict[str, Path]:
-    """Ids are looked up in this listing and never joined to a path."""
-    found: dict[str, Path] = {}
-    for path in paths:
-        if found.setdefault(path.stem, path) != path:
-            raise InputError(f"{found[path.stem]} and {path.name} are of the same video; keep one of them")
-    return found
+class RecordingFolder:
+    """One archive of arrays, or one signal, also serves as a folder. Ids are looked up, never joined to a path."""
 
+    def __init__(self, path: Path, options: InputOptions | None = None, out: Path | None = None) -> None:
+        """Features that have to be made go into `out`, or else where they serve only plr."""
+        self.path, self._out, self._archive = path, out, path.suffix.lower() in ARCHIVES and path.is_file()
+        self.kind, self._files = self._listing()
+        self.ids, self.made_by = VideoIds(self._files), made_by_in(path) if self.kind is ArrayRecording else None
+        options = options or InputOptions()
+        # These may be meant for the labels.
+        others = {"label_fps", "fps" if options.stride is None else "", "" if "field" in self.kind.takes else "field"}
+        self.options = InputOptions(**options.model_dump(exclude=others))
+        if self.made_by:
+            if self.options.given() not in ([], ["rate"]) or self.options.rate not in (None, self.made_by.rate):
+                rate = f"{self.made_by.rate:g} rows a second"
+                raise InputError(f"the features in {path} have their own {rate}; give no other grid")
+            self.options = InputOptions(rate=self.made_by.rate)
 
-def read_description(schema: type[M], path: Path) -> M | None:
-    with errors_about(path):
-        return parse(schema, path.read_bytes()) if path.is_file() else None
-
-
-class FeatureFolder:
-    """A folder with an array file for each video, or one archive of them all."""
-
-    def __init__(self, folder: Path, *, transposed: bool = False) -> None:
-        self._folder, self._transposed = folder, transposed
-        self._files = self._listing()
-        self.ids = VideoIds(self._files)
-        # How many arrays had to be made from videos or signals.
-        self.extracted = 0
-
-    def _listing(self) -> dict[str, Path]:
-        folder = self._folder
-        if folder.suffix.lower() in ARCHIVES and folder.is_file():
-            with errors_about(folder):
-                return dict.fromkeys(names_in(folder), folder)
-        if not folder.is_dir():
-            raise NotFoundError(f"{folder} is not a folder; give the one that holds a <video id>.npy for each video")
-        # A table beside arrays is more likely their labels.
-        if not (files := files_in(folder, ARRAYS) or files_in(folder, TABLES)):
-            raise NotFoundError(f"{folder} holds no .npy files, other arrays or videos; save each as <video id>.npy")
-        return files
+    def _listing(self) -> tuple[type[Recording], dict[str, Path]]:
+        if self._archive:
+            with errors_about(self.path):
+                return ArrayRecording, dict.fromkeys(names_in(self.path), self.path)
+        for kind in KINDS:
+            found: dict[str, Path] = {}
+            for file in kind.files(self.path):
+                if found.setdefault(file.stem, file) != file:
+                    raise InputError(f"{found[file.stem]} and {file.name} are of the same video; keep one of them")
+            if found:
+                below = self.path.glob("*/*") if kind is VideoRecording else ()
+                if nested := sorted({file.parent.name for file in below if file.suffix.lower() in kind.endings}):
+                    log.warning("The videos in the subfolders %s are not used.", quoted(nested))
+                return kind, found
+        if not self.path.is_dir():
+            raise NotFoundError(f"{self} is not a folder; give the one that holds a file for each video")
+        raise NotFoundError(f"{self} holds no .npy files, other arrays or videos; save each as <video id>.npy")
 
     def __str__(self) -> str:
-        return str(self._folder)
+        return str(self.path)
 
     @property
     def names(self) -> list[str]:
         return list(self._files)
 
-    @cached_property
-    def video_spec(self) -> VideoFeatureSpec | None:
-        """How `plr extract` made the arrays, if it did."""
-        return read_description(VideoFeatureSpec, self._folder / DESCRIPTION)
-
-    @cached_property
-    def signal_spec(self) -> SignalFeatureSpec | None:
-        """The same for the features of signals."""
-        return read_description(SignalFeatureSpec, self._folder / SENSING)
-
     @property
-    def frame_encoder(self) -> Path:
-        return self._folder / FRAME_ENCODER
+    def files(self) -> list[Path]:
+        """All that it may read."""
+        return [*self._files.values(), *(self.path / name for name in (*DESCRIPTIONS.values(), FRAME_ENCODER))]
 
-    def grid(self, default: TimeGrid) -> TimeGrid:
-        return made.grid if (made := self.video_spec or self.signal_spec) else default
-
-    def stems(self, videos: Iterable[str]) -> dict[str, str]:
-        """Each video's id as this folder spells it."""
-        found = {name: self.ids.find(name) for name in videos}
-        if missing := [name for name, stem in found.items() if stem is None]:
-            raise NotFoundError(f"{self._lacks(missing)}; add <video id>.npy, or leave the video out")
+    def stems(self, names: Iterable[str], skip_missing: bool = False, *, quiet: bool = False) -> dict[str, str]:
+        """Each id as this folder spells it. One without a file is refused, unless it is to be skipped or kept quiet."""
+        found = self.ids.find_each(names)
+        if not quiet and (missing := [name for name, stem in found.items() if stem is None]):
+            lacks = f"{self} has no {'feature' if self.kind is ArrayRecording else self.kind.part} file"
+            if not skip_missing:
+                raise NotFoundError(f"{lacks} for {quoted(missing)}; add it, or give --skip-missing")
+            log.warning("Left out %d of %d videos: %s for %s.", len(missing), len(found), lacks, quoted(missing))
         return {name: stem for name, stem in found.items() if stem is not None}
 
-    def paths(self, videos: Iterable[str], faults: dict[str, str] | None = None) -> dict[str, Path]:
-        """A video whose file cannot be used is noted in `faults`. Without that it is an error, once all are tried."""
-        stems = self.stems(videos)
-        return try_each(stems, lambda name: self._usable(stems[name]), faults)
+    def recording(self, name: str, facts: Video | None = None) -> Recording:
+        if (stem := self.ids.find(name)) is None:
+            raise NotFoundError(f"{self} has no feature file for {quoted([name])}")
+        recording = self.kind(self._files[stem], self.options, facts or Video(None), self.made_by)
+        return replace(recording, member=stem) if self._archive else recording
 
-    def present(self, videos: Iterable[str], skip_missing: bool) -> list[str]:
-        """The videos that have a file. The others are refused, or with `skip_missing` named in a warning."""
-        found = {name: self.ids.find(name) for name in videos}
-        if missing := [name for name, stem in found.items() if stem is None]:
-            if not skip_missing:
-                raise NotFoundError(f"{self._lacks(missing)}; add <video id>.npy, or give --skip-missing")
-            log.warning("Left out %d of %d videos: %s.", len(missing), len(found), self._lacks(missing))
-        return [name for name, stem in found.items() if stem is not None]
+    def model_input(self, names: Iterable[str], new: NewModel) -> ModelInput:
+        """For a model that is to learn from these. The first that can be read settles what the options leave open."""
+        given = [*new.options.model_dump(exclude_defaults=True), *self.options.given()]
+        self.kind.refuse_unused([option for option in given if option not in self.kind.settles])
+        wanted = self._first_input(list(map(self.recording, names)), replace(new, files=list(self._files.values())))
+        if wanted.grid:
+            if self.options.offset is not None:
+                raise InputError(f"the features of {self} will have their own time grid; leave out --offset")
+            self.options = InputOptions(**self.options.model_dump(exclude={"rate", *self.kind.settles}))
+        if isinstance(self.made_by, VideoFeatureSpec):
+            path = self.path / FRAME_ENCODER
+            if not path.is_file() or hashlib.sha256(graph := path.read_bytes()).hexdigest() != self.made_by.graph:
+                raise InputError(f"{path} is missing or damaged; restore it, or run plr extract again")
+            return replace(wanted, frame_encoder=graph)
+        return wanted
 
-    def _usable(self, stem: str) -> Path:
-        source = self._files[stem]
-        if (ending := source.suffix.lower()) == ".npy" and not self._transposed:
-            return source
-        if not (copy := self._copy_of(stem)).exists():
-            if ending == ".npy":
-                array = open_npy(source)
-            else:
-                with errors_about(f"{source}: {stem}" if source == self._folder else source), source.open("rb") as file:
-                    inner = stem if source == self._folder else None
-                    array = read_feature_table(file)[0] if ending in TABLES else read_archived(source, inner)
-                    check_layout(array.shape, array.dtype)
-            np.save(copy, np.ascontiguousarray(array.T) if self._transposed else array)
-        return copy
-
-    def _copy_of(self, stem: str) -> Path:
-        return Path(self._scratch.name) / f"{quote(stem, safe=' ')}.npy"
+    def _first_input(self, recordings: list[Recording], new: NewModel) -> ModelInput:
+        # A video's features do not depend on the video, so another would fail alike.
+        if self.kind.costly:
+            return recordings[0].model_input(new)
+        faults = []
+        for recording in recordings:
+            try:
+                return recording.model_input(new)
+            except InputError as error:
+                faults.append(f"{recording.source}: {error}")
+        raise InputError(faults[0])
 
     @cached_property
-    def _scratch(self) -> TemporaryDirectory[str]:
-        return TemporaryDirectory(prefix="plr-copies-")
+    def extracted(self) -> ExtractedFolder:
+        return ExtractedFolder(self.path, self._out)
 
-    def _lacks(self, videos: list[str]) -> str:
-        return f"{self._folder} has no feature file for {quoted(videos)}"
+    def arrays(
+        self, facts: Annotations, wanted: ModelInput, faults: dict[str, str] | None = None
+    ) -> tuple[dict[str, Recording], Shapes]:
+        """An .npy file of each video's features, on its grid. What fails is noted in `faults`, or else is an error."""
+        self.kind.refuse_unused(self.options.given())
+        shapes = {}
+
+        def array(name: str) -> Recording:
+            recording = self.recording(name, facts[name])
+            with errors_about(f"{recording.source}: {name}" if self._archive else recording.source):
+                saved = self.extracted.array(self.ids.find(name) or name, recording, wanted)
+                values, grid, _ = saved.features(wanted)
+            shapes[name] = Shape(len(values), values.shape[1], grid)
+            return saved.on_grid(grid)
+
+        return try_each(counted("reading", facts), array, faults), shapes
+
+
+def check_durations(facts: Annotations, shapes: Shapes, *, lenient: bool = False) -> None:
+    """Unless `lenient`, the grids are refused if most of the videos' durations contradict them."""
+    durations = _durations(facts, shapes)
+    rows = {name: shapes[name].rows for name in durations}
+    expected = {name: shapes[name].grid.rate * duration for name, duration in durations.items()}
+    # A feature window leaves a few rows fewer than the duration suggests.
+    off = [name for name in durations if abs(rows[name] - expected[name]) > max(8, 0.1 * rows[name])]
+    if len(off) > len(durations) / 2 and not lenient:
+        seconds = sum(durations[name] for name in off)
+        used, implied = (sum(counts[name] for name in off) / seconds for counts in (expected, rows))
+        raise InputError(
+            f"the time grid has {used:.3g} rows a second but the durations imply about {implied:.3g} rows a second; "
+            "check --rate, or --stride and the frame rate, or give --fit-duration for features of a fixed length, "
+            "and check that the arrays are [rows, width] and not transposed"
+        )
+    if off:
+        log.warning("The durations of %s do not fit their rows and time grid; times there may be off.", quoted(off))
+
+
+def implied_rate(facts: Annotations, rows: Mapping[str, int]) -> float:
+    """The one feature rate that all the videos' durations agree on."""
+    durations = _durations(facts, rows)
+    rate = sum(rows[name] for name in durations) / sum(durations.values()) if durations else None
+    if rate is None or any(abs(rows[name] - rate * duration) > 1.5 for name, duration in durations.items()):
+        raise InputError(
+            "the annotations' durations do not fix one feature rate; give --rate, in feature rows a second, "
+            "or --stride or --fit-duration if it differs by video"
+        )
+    # Videos of one length agree on a rate even if a feature window has cost each of them some rows.
+    level = logging.INFO if len({rows[name] for name in durations}) > 1 else logging.WARNING
+    log.log(level, "Using %.6g rows a second, from the videos' durations; --rate overrides it.", rate)
+    return float(f"{rate:.6g}")
+
+
+def _durations(facts: Annotations, names: Iterable[str]) -> dict[str, float]:
+    return {name: duration for name in names if (duration := facts[name].duration) and duration > 0}

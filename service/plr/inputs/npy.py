@@ -1,9 +1,7 @@
 """Feature arrays in NumPy's .npy format."""
 
-import hashlib
 import io
 import math
-import struct
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -14,7 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from plr.core.arrays import as_array, check_layout
 from plr.core.errors import InputError, errors_about
-from plr.core.grid import TimeGrid
 
 # NumPy itself refuses a header of more than 10,000 bytes.
 _HEADER_BYTES = 16_384
@@ -53,16 +50,6 @@ def map_npy(file: IO[bytes], width: int | None = None) -> NDArray[Any]:
 def open_npy(path: Path, width: int | None = None) -> NDArray[Any]:
     with errors_about(path), path.open("rb") as file:
         return map_npy(file, width)
-
-
-def features_id_of(file: IO[bytes], grid: TimeGrid | None) -> str:
-    """The id under which a server keeps this array on this grid, or this video. Leaves the file at its start."""
-    digest = hashlib.sha256(struct.pack("<2d", grid.rate, grid.offset) if grid else b"video")
-    file.seek(0)
-    while part := file.read(2**20):
-        digest.update(part)
-    file.seek(0)
-    return digest.hexdigest()[:32]
 
 
 def to_npy(features: ArrayLike) -> bytes:

@@ -3,25 +3,18 @@
 import errno
 import logging
 import threading
-from dataclasses import replace
-from functools import cached_property, lru_cache
-from tempfile import TemporaryFile
-from typing import Any
+from functools import lru_cache
 
 from prometheus_client import Counter, Histogram
 
 from plr.core.errors import BundleError, InputError, NotFoundError, SetupError, TooNewError, UnavailableError
-from plr.engine.refiner import Refiner
-from plr.labelstudio.client import LabelStudio
-from plr.labelstudio.predictions import pre_labels
+from plr.inputs.kinds import VideoRecording
+from plr.labelstudio.tasks import StudioTasks
 from plr.schemas.jobs import JobItem, JobResult
-from plr.schemas.replies import StoredVideo
-from plr.schemas.tasks import MoveOptions
 from plr.settings import Settings
-from plr.store.blobs import Blobs
-from plr.store.features import FeatureStore
-from plr.store.ledger import ATTEMPTS, Job, Ledger
-from plr.store.models import kept_model
+from plr.store import Store
+from plr.store.ledger import ATTEMPTS, Job
+from plr.tasks import result_of
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +25,8 @@ _SECONDS = Histogram("plr_job_video_seconds", "Time of one attempt at a video.")
 class Runner:
     """Runs one video at a time, so that a crash is charged to the video that caused it."""
 
-    def __init__(self, blobs: Blobs, refiner: Refiner, settings: Settings) -> None:
-        def other(checksum: str) -> FeatureStore:
-            # CUDA graphs cannot be recorded while requests are using the GPU.
-            compute = replace(refiner.compute, cuda_graphs=False)
-            return FeatureStore(blobs, Refiner(kept_model(blobs, checksum), compute), 0)
-
-        self.ledger, self._blobs, self._settings = Ledger(blobs), blobs, settings
-        self._own, self._other = FeatureStore(blobs, refiner, 0), lru_cache(maxsize=2)(other)
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self.store, self.ledger, self._studio = store, store.ledger, StudioTasks(store, settings)
         self._warn_once = lru_cache(maxsize=64)(log.warning)
         self._mark: str | None = None
         self._stopping = False
@@ -58,7 +45,7 @@ class Runner:
                 self._mark = None
                 return job
             except NotFoundError:
-                self._warn_once(f"Job {name} is not in {self._blobs}: it was deleted, or PLR_STORE is not the API's.")
+                self._warn_once(f"Job {name} is not in {self.store}: it was deleted, or PLR_STORE is not the API's.")
             except TooNewError as error:
                 self._warn_once(f"Job {name} is left for another worker: {error}")
             except OSError as error:
@@ -116,43 +103,16 @@ class Runner:
     def _check_model(self) -> None:
         """A process that fails on everything would otherwise fail a whole job, faster than others could run it."""
         try:
-            self._own.refiner.warm_up()
+            self.store.models.current.warm_up()
         except Exception as error:
             raise SetupError(f"the model has stopped working ({type(error).__name__}); restart it") from error
 
-    @cached_property
-    def _studio(self) -> LabelStudio:
-        return LabelStudio(self._settings)
-
     def _label(self, job: Job, item: JobItem) -> JobResult:
-        store = self._own if job.model == self._own.refiner.bundle.manifest.checksum else self._other(job.model)
-        refiner, stored = store.refiner, self._stored_video(store, item)
-        features_id = stored.features_id if stored else item.features_id
-        video = None if features_id is None else store.opened(features_id, item.rate, item.offset)
-        found: dict[str, Any]
-        if item.records or video is None:
-            options: dict[str, Any] = {"min_confidence": item.min_confidence}
-            options |= {name: value for name, value in item.records or () if value is not None}
-            found = dict(refiner.records(video, **options))
-        else:
-            if item.candidates is None:
-                reply = refiner.detect(video, min_confidence=item.min_confidence, progress=item.progress)
-            else:
-                reply = refiner.refine(video, item.candidates, **item.model_dump(include=set(MoveOptions.model_fields)))
-            found = dict(reply) | {"duration": video.extent[1], "dropouts": reply.dropouts or None}
-        if item.task and stored:
-            segments = found["records" if item.records else "segments"]
-            self._studio.push(item.task, pre_labels(item.task, segments, found["model"], stored.seconds))
-        video_id = stored.features_id if stored else None
-        return JobResult(
-            id=item.id, notes=item.notes, video=video_id, trained_on=refiner.trained_on(str(item.id)), **found
-        )
-
-    def _stored_video(self, store: FeatureStore, item: JobItem) -> StoredVideo | None:
-        if item.task is None:
-            return store.videos.find(item.features_id or "") if store.refiner.info.video_spec else None
-        if stored := store.videos.of_task(item.task):
-            return stored
-        with TemporaryFile() as file:
-            self._studio.download(item.task, file)
-            return store.videos.put(file, item.task)
+        model, recordings = self.store.models.with_checksum(job.model), self.store.recordings
+        if item.task:
+            return self._studio.pre_label(item, item.task, model)
+        stored = item.features_id
+        recording = None if stored is None else recordings.opened(stored, model, item, reuse=False)
+        result = result_of(item.id, item.task_for(item.candidates), recording, model)
+        is_video = model.info.video_spec and recordings.find(stored or "", VideoRecording)
+        return result.model_copy(update={"notes": item.notes, "video": stored if is_video else None})

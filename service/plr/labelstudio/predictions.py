@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from plr.engine.model import Model
 from plr.engine.pipeline import Encoded
-from plr.engine.refiner import Refiner
 from plr.formats.regions import edges_of, kind_of, labels_of, seconds_of
 from plr.labelstudio.config import SNAP_MARK
 from plr.schemas.jobs import StudioTask
 from plr.schemas.records import Record
 from plr.schemas.replies import RefinedSegment
+from plr.schemas.tasks import Candidate, Refine
+from plr.tasks import run
 
 _KIND = "timelinelabels"
 # The key in a region's meta under which the model's edges are kept.
@@ -41,7 +43,7 @@ def pre_labels(
     """A prediction. Label Studio loses regions whose label its config lacks, and the ones after them."""
     result: list[Result] = []
     for segment in sorted(segments, key=lambda segment: segment.start):
-        if label := task.labels.get(segment.label):
+        if label := task.labels.get(segment.label or ""):
             place = {"id": f"plr{len(result)}", "from_name": task.control, "to_name": task.target, "type": _KIND}
             edges = edges_of(segment.start, segment.end, task.fps, seconds)
             result.append(_with_model_edges(place | {"value": {_KIND: [label]}}, segment, edges))
@@ -84,16 +86,16 @@ def _regions(task: StudioTask, results: Sequence[Result]) -> list[Result]:
 
 
 def snap(
-    task: StudioTask, region: Result, sent: Sequence[Result], refiner: Refiner, video: Encoded, seconds: float
+    task: StudioTask, region: Result, sent: Sequence[Result], model: Model, video: Encoded, seconds: float
 ) -> Result | None:
     """It stops at the other regions that were `sent`. One that reaches past the features is not moved."""
     first, last = seconds_of(region["value"], task.fps)
     if not 0 <= first < last <= video.extent[1] + 1:
         return None
-    label = next((name for name in labels_of(region["value"], "timelinelabels") if name in refiner.info.classes), None)
+    label = next((name for name in labels_of(region["value"], "timelinelabels") if name in model.info.classes), None)
     # The last frames may lie beyond the last row.
-    candidate = min(first, video.extent[1] - 1e-3), last, label
-    (segment,) = refiner.refine(video, [candidate], tolerance=_TOLERANCE).segments
+    candidate = Candidate(start=min(first, video.extent[1] - 1e-3), end=last, label=label)
+    (segment,) = run(Refine(candidates=[candidate], tolerance=_TOLERANCE), video, model).segments
     others = [seconds_of(other["value"], task.fps) for other in _regions(task, sent)]
     start = max([segment.start, *(end for _, end in others if end <= first)])
     end = min([segment.end, *(start for start, _ in others if start >= last)])

@@ -12,24 +12,28 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 from anyio import to_thread
-from fastapi import BackgroundTasks, FastAPI, Query, Request, Response
+from fastapi import APIRouter, BackgroundTasks, Query, Request, Response
 from pydantic import BaseModel, BeforeValidator, Field
 
 from plr.core.errors import InputError, PlrError, quoted
-from plr.inputs.video.extractor import video_spec_of
+from plr.engine.model import Model
 from plr.labelstudio.client import LabelStudio
 from plr.labelstudio.config import SNAP_MARK, Config, ready_config
 from plr.labelstudio.predictions import Result, pre_labels, region_to_snap, snap, without_marks
 from plr.schemas.base import M, parse
 from plr.schemas.jobs import MAX_ITEMS, JobRequest, StudioTask
-from plr.schemas.replies import StoredVideo
+from plr.schemas.records import Records
 from plr.server.bodies import json_body
 from plr.server.guard import WEBHOOK_HEADER, webhook_key
-from plr.server.jobs import Submit
+from plr.server.services import CurrentModel, Served, Services
 from plr.settings import Settings
-from plr.store.features import FeatureStore
+from plr.tasks import run
 
 log = logging.getLogger(__name__)
+router = APIRouter()
+_warn_once = lru_cache(maxsize=256)(log.warning)
+# By project and id. Opening a task calls twice at once, and each answer would be kept.
+_answering: set[tuple[int, int]] = set()
 
 # More tasks than this go through the queue, even if their features are there.
 _AT_ONCE = 8
@@ -95,106 +99,105 @@ def _tasks(project: int, config: str, tasks: Sequence[_Task]) -> list[StudioTask
     return found
 
 
-def add_backend_routes(app: FastAPI, store: FeatureStore, submit: Submit, settings: Settings) -> None:
-    refiner, version = store.refiner, store.refiner.info.model
-    answering: set[tuple[int, int]] = set()
-    warn_once = lru_cache(maxsize=256)(log.warning)
+async def _body(schema: type[M], request: Request, served: Services, model: Model) -> M:
+    model.input.video_spec()
+    served.settings.label_studio()
+    content = await json_body(request, served.settings, "select fewer tasks, or raise PLR_MAX_JSON_MB")
+    return await to_thread.run_sync(parse, schema, content)
 
-    async def body(request: Request, schema: type[M]) -> M:
-        video_spec_of(refiner.bundle)
-        settings.label_studio()
-        content = await json_body(request, settings, "select fewer tasks, or raise PLR_MAX_JSON_MB")
-        return await to_thread.run_sync(parse, schema, content)
 
-    def extracted_video(task: StudioTask) -> StoredVideo | None:
-        video = store.videos.of_task(task)
-        return video if video and store.is_extracted(video.features_id) else None
+@router.post("/setup", include_in_schema=False)
+async def setup(request: Request, later: BackgroundTasks, served: Served, model: CurrentModel) -> dict[str, str]:
+    fields = await _body(_Setup, request, served, model)
+    if lacking := Config.parse(fields.config).lacking(model.info.classes):
+        log.warning("Project %d has no label for %s, so those get no regions.", fields.project, quoted(lacking))
+    if served.settings.key:
+        later.add_task(_secure_webhook, served.settings, fields.project, str(request.url_for("webhook")))
+    return {"model_version": model.info.model}
 
-    async def queue(request: Request, tasks: Sequence[StudioTask]) -> None:
-        """Unless a job for these tasks is unfinished. Its results are pushed to Label Studio."""
-        items = {
-            task.id: {"id": task.id, "features_id": "", "task": task, "notes": {"name": task.name, "link": task.media}}
-            for task in tasks
-        }
-        job = {"items": list(items.values()), "records": {}}
-        name = hashlib.sha256(repr((version, tasks, time.time() // _RETRY_SECONDS)).encode()).hexdigest()
-        for key in (name, f"{name}/again"):
-            if (await submit(request, lambda: parse(JobRequest, job), key)).unfinished:
-                return
 
-    def secure_webhook(project: int, url: str) -> None:
-        # Label Studio makes the webhook only after /setup has answered.
-        try:
-            with LabelStudio(settings) as studio:
-                for pause in (0.2, 0.5, 1, 2, 4):
-                    time.sleep(pause)
-                    if studio.secure_webhook(project, url, WEBHOOK_HEADER, webhook_key(settings.key)):
-                        return
-        except PlrError as error:
-            log.warning("New tasks of project %d will not be pre-labelled by themselves: %s", project, error)
+@router.post("/predict", include_in_schema=False)
+async def predict(request: Request, served: Served, model: CurrentModel) -> dict[str, list[dict[str, Any]]]:
+    fields = await _body(_Predict, request, served, model)
+    tasks = _tasks(fields.project, fields.label_config, fields.tasks)
+    if fields.params.context:
+        if SNAP_MARK not in fields.label_config:
+            _warn_once("Project %d cannot snap; give it the hidden View of GET /label-config.", fields.project)
+        sent = fields.params.context.result
+        saved = [one.result for task in fields.tasks for one in (*task.annotations, *task.drafts)]
+        region = region_to_snap(tasks[0], sent, saved) if tasks else None
+        result = without_marks(sent, region and await _snap_when_ready(tasks[0], region, sent, served, model))
+        return {"results": [{"result": result, "model_version": model.info.model}]}
+    # An empty prediction would block the real one, so "not yet" is said with no results at all.
+    if not tasks or not _answering.isdisjoint(keys := {(task.project, task.id) for task in tasks}):
+        return {"results": []}
+    _answering.update(keys)
+    try:
+        few = len(tasks) == len(fields.tasks) <= _AT_ONCE
+        if not (results := await to_thread.run_sync(_label_now, tasks, served, model) if few else []):
+            await _queue(tasks, served, model)
+        return {"results": results}
+    finally:
+        _answering.difference_update(keys)
 
-    @app.post("/setup", include_in_schema=False)
-    async def setup(request: Request, later: BackgroundTasks) -> dict[str, str]:
-        fields = await body(request, _Setup)
-        if lacking := Config.parse(fields.config).lacking(refiner.info.classes):
-            log.warning("Project %d has no label for %s, so those get no regions.", fields.project, quoted(lacking))
-        if settings.key:
-            later.add_task(secure_webhook, fields.project, str(request.url_for("webhook")))
-        return {"model_version": version}
 
-    @app.post("/predict", include_in_schema=False)
-    async def predict(request: Request) -> dict[str, list[dict[str, Any]]]:
-        fields = await body(request, _Predict)
-        tasks = _tasks(fields.project, fields.label_config, fields.tasks)
-        if fields.params.context:
-            if SNAP_MARK not in fields.label_config:
-                warn_once("Project %d cannot snap; give it the hidden View of GET /label-config.", fields.project)
-            sent = fields.params.context.result
-            saved = [one.result for task in fields.tasks for one in (*task.annotations, *task.drafts)]
-            region = region_to_snap(tasks[0], sent, saved) if tasks else None
-            result = without_marks(sent, region and await snap_when_ready(request, tasks[0], region, sent))
-            return {"results": [{"result": result, "model_version": version}]}
-        # An empty prediction would block the real one, so "not yet" is said with no results at all.
-        if not tasks or not answering.isdisjoint(keys := {(task.project, task.id) for task in tasks}):
-            return {"results": []}
-        # Opening a task calls twice at once, and each answer would be kept.
-        answering.update(keys)
-        try:
-            if len(tasks) == len(fields.tasks) <= _AT_ONCE and (results := await to_thread.run_sync(label_now, tasks)):
-                return {"results": results}
-            await queue(request, tasks)
-            return {"results": []}
-        finally:
-            answering.difference_update(keys)
+@router.post("/webhook", include_in_schema=False)
+async def webhook(request: Request, later: BackgroundTasks, served: Served, model: CurrentModel) -> dict[str, str]:
+    event = await _body(_Event, request, served, model)
+    if event.action == "TASKS_CREATED" and event.project:
+        tasks = _tasks(event.project.id, event.project.label_config, parse(_Created, {"tasks": event.tasks}).tasks)
+        for first in range(0, len(tasks), MAX_ITEMS):
+            later.add_task(_queue, tasks[first : first + MAX_ITEMS], served, model)
+    return {"status": "ok"}
 
-    def label_now(tasks: Sequence[StudioTask]) -> list[dict[str, Any]]:
-        """Nothing, unless the features of all are there."""
-        videos = [video for task in tasks if (video := extracted_video(task))]
-        return [
-            pre_labels(task, refiner.records(store.encoded(video.features_id)).records, version, video.seconds)
-            for task, video in (zip(tasks, videos, strict=True) if len(videos) == len(tasks) else ())
-        ]
 
-    async def snap_when_ready(request: Request, task: StudioTask, region: Result, sent: list[Result]) -> Result | None:
-        give_up = time.monotonic() + _PATIENCE_SECONDS
-        while not (video := await to_thread.run_sync(extracted_video, task)):
-            if time.monotonic() > give_up:
-                return None
-            await queue(request, [task])
-            await asyncio.sleep(0.5)
-        encoded = await to_thread.run_sync(store.encoded, video.features_id)
-        return await to_thread.run_sync(snap, task, region, sent, refiner, encoded, video.seconds)
+@router.get("/label-config")
+def label_config(model: CurrentModel, fps: Annotated[float, Query(ge=1, le=1000)] = 30) -> Response:
+    """For a Label Studio project: the model's classes, and the key that snaps."""
+    return Response(ready_config(model.info.classes, fps), media_type="text/plain")
 
-    @app.post("/webhook", include_in_schema=False)
-    async def webhook(request: Request, later: BackgroundTasks) -> dict[str, str]:
-        event = await body(request, _Event)
-        if event.action == "TASKS_CREATED" and event.project:
-            tasks = _tasks(event.project.id, event.project.label_config, parse(_Created, {"tasks": event.tasks}).tasks)
-            for first in range(0, len(tasks), MAX_ITEMS):
-                later.add_task(queue, request, tasks[first : first + MAX_ITEMS])
-        return {"status": "ok"}
 
-    @app.get("/label-config")
-    def label_config(fps: Annotated[float, Query(ge=1, le=1000)] = 30) -> Response:
-        """For a Label Studio project: the model's classes, and the key that snaps."""
-        return Response(ready_config(refiner.info.classes, fps), media_type="text/plain")
+def _label_now(tasks: Sequence[StudioTask], served: Services, model: Model) -> list[dict[str, Any]]:
+    """Nothing, unless the features of all are there."""
+    videos = [video for task in tasks if (video := served.studio.ready(task, model))]
+    return [
+        pre_labels(task, run(Records(), video, model).records, model.info.model, seconds)
+        for task, (video, seconds) in (zip(tasks, videos, strict=True) if len(videos) == len(tasks) else ())
+    ]
+
+
+async def _queue(tasks: Sequence[StudioTask], served: Services, model: Model) -> None:
+    """Unless a job for these tasks is unfinished. Its results are pushed to Label Studio."""
+    items = {
+        task.id: {"id": task.id, "features_id": "", "task": task, "notes": {"name": task.name, "link": task.media}}
+        for task in tasks
+    }
+    job = {"items": list(items.values()), "records": {}}
+    name = hashlib.sha256(repr((model.info.model, tasks, time.time() // _RETRY_SECONDS)).encode()).hexdigest()
+    for key in (name, f"{name}/again"):
+        if (await served.submit(lambda: parse(JobRequest, job), model, key)).unfinished:
+            return
+
+
+async def _snap_when_ready(
+    task: StudioTask, region: Result, sent: list[Result], served: Services, model: Model
+) -> Result | None:
+    give_up = time.monotonic() + _PATIENCE_SECONDS
+    while not (ready := await to_thread.run_sync(served.studio.ready, task, model)):
+        if time.monotonic() > give_up:
+            return None
+        await _queue([task], served, model)
+        await asyncio.sleep(0.5)
+    return await to_thread.run_sync(snap, task, region, sent, model, *ready)
+
+
+def _secure_webhook(settings: Settings, project: int, url: str) -> None:
+    # Label Studio makes the webhook only after /setup has answered.
+    try:
+        with LabelStudio(settings) as studio:
+            for pause in (0.2, 0.5, 1, 2, 4):
+                time.sleep(pause)
+                if studio.secure_webhook(project, url, WEBHOOK_HEADER, webhook_key(settings.key)):
+                    return
+    except PlrError as error:
+        log.warning("New tasks of project %d will not be pre-labelled by themselves: %s", project, error)

@@ -8,6 +8,7 @@ from typing import Any
 
 from plr.core.annotations import Annotations, Video
 from plr.core.errors import InputError, errors_about, quoted
+from plr.core.files import refuse_overwriting
 from plr.core.names import VideoIds
 from plr.core.tables import find_table, read_text
 from plr.formats.files import read_annotations
@@ -35,6 +36,7 @@ def build_report(
 ) -> dict[str, Any]:
     """What `--json` prints. The pictures are drawn last, so a refusal leaves earlier ones as they were."""
     _check_pictures(plot, before, timeline, video)
+    refuse_overwriting([plot, timeline], [truth, predictions, before, *also, users])
     all_truth = read_annotations(truth, formats)
     true, predicted, subset = pair(all_truth, read_annotations(predictions, formats), subset)
     variants = {str(predictions): predicted}

@@ -1,29 +1,55 @@
 """Requests and replies of batch jobs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, Field, JsonValue, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from plr.core.annotations import TrainedOn
-from plr.core.errors import quoted
-from plr.schemas.base import Identifier
-from plr.schemas.records import Record, RecordOptions
+from plr.core.errors import InputError, errors_about, quoted
+from plr.schemas.base import Identifier, parse
+from plr.schemas.inputs import GridOptions, refuse_grid_alone
+from plr.schemas.records import Record, Records
 from plr.schemas.replies import Interval, RefinedSegment
-from plr.schemas.tasks import Candidates, DetectOptions, GridFields, MoveOptions
+from plr.schemas.tasks import Candidates, Detect, Refine, RefineOptions, Task
 
 MAX_ITEMS = 100_000
 
 JobState = Literal["queued", "running", "done", "cancelled"]
 
 
-class JobOptions(MoveOptions, DetectOptions, GridFields):
-    """Given for a job, they hold for each item that does not give its own."""
+class TaskOptions(RefineOptions, Detect):
+    """The options of all tasks. Each video's task takes those that are its own."""
 
-    records: RecordOptions | None = Field(None, description="With these, even none, the result is one timeline.")
+    records: Records | None = Field(None, description="With these, even none, the result is one timeline.")
+
+    def task_for(self, candidates: Sequence[Any] | None) -> Task:
+        kind = kind_of_task(self.records, candidates)
+        fields = {name: value for name, value in self if name in kind.model_fields}
+        if self.records:
+            return self.records.model_copy(update={k: v for k, v in fields.items() if getattr(self.records, k) is None})
+        return parse(kind, fields if candidates is None else fields | {"candidates": candidates})
+
+    def refuse_unused(self, kinds: Iterable[type[Task]]) -> None:
+        """`kinds` are those of the tasks that these options are for."""
+        used = {name for kind in kinds for name in kind.model_fields} | {"records"}
+        for name in TaskOptions.model_fields:
+            if name in self.model_fields_set and name not in used and getattr(self, name) is not None:
+                users = " or ".join(kind.__name__.lower() for kind in get_args(Task) if name in kind.model_fields)
+                raise InputError(f"{name} would have no effect, as it is for {users}; leave it out")
+
+
+def kind_of_task(records: Records | None, candidates: object) -> type[Task]:
+    if records and candidates is not None:
+        raise InputError("records are made from scratch; leave out either candidates or records")
+    return Records if records else Detect if candidates is None else Refine
+
+
+class JobOptions(TaskOptions, GridOptions):
+    """Given for a job, they hold for each item that does not give its own."""
 
 
 class StudioTask(BaseModel, frozen=True):
@@ -48,6 +74,11 @@ class JobItem(JobOptions):
     # Only the backend sets this. The video then comes from the task, and the result goes to it.
     task: SkipJsonSchema[StudioTask | None] = None
 
+    def settled(self, shared: JobOptions) -> Self:
+        """With the job's options, where it does not give its own."""
+        lacking = shared.model_fields_set - self.model_fields_set - {"items"}
+        return self.model_copy(update={name: getattr(shared, name) for name in lacking})
+
     @model_validator(mode="after")
     def _has_input(self) -> Self:
         if self.features_id is None and not (self.records and self.records.posteriors):
@@ -64,14 +95,14 @@ class JobRequest(JobOptions):
             raise ValueError(f"several items have the id {quoted(twice)}; give each its own")
         if self.records and self.records.posteriors:
             raise ValueError("posteriors are of one recording; give them in its item's records")
-        if any((item.records or self.records) and item.candidates is not None for item in self.items):
-            raise ValueError("records are made from scratch; leave out either candidates or records")
+        owners = (item if "records" in item.model_fields_set else self for item in self.items)
+        kinds = [kind_of_task(owner.records, item.candidates) for owner, item in zip(owners, self.items, strict=True)]
+        self.refuse_unused(set(kinds))
+        for item, kind in zip(self.items, kinds, strict=True):
+            with errors_about(f"item {quoted([str(item.id)])}"):
+                item.refuse_unused([kind])
+                refuse_grid_alone(item, item.features_id)
         return self
-
-    def settled_items(self) -> Iterator[JobItem]:
-        shared = {name: value for name, value in self if name in self.model_fields_set - {"items"}}
-        for item in self.items:
-            yield item.model_copy(update={k: v for k, v in shared.items() if k not in item.model_fields_set})
 
 
 class JobStatus(BaseModel):
@@ -100,6 +131,7 @@ class JobResult(BaseModel):
     segments: list[RefinedSegment] | None = None
     records: list[Record] | None = None
     dropouts: list[Interval] | None = None
+    unmoved: str | None = None
     duration: float | None = Field(default=None, description="Where the video's features end.")
     video: str | None = Field(default=None, description="The item's `features_id`, if that is a stored video.")
     error: str | None = None

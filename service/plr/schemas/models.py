@@ -7,7 +7,7 @@ from pydantic import (
     Field,
 )
 
-from plr.core.grid import TimeGrid
+from plr.core.grid import GridRule, TimeGrid
 
 
 class VideoFeatureSpec(BaseModel, frozen=True, extra="forbid"):
@@ -99,4 +99,6 @@ class ModelInfo(BaseModel, validate_by_name=True, serialize_by_alias=True):
     precision: str
     video_spec: VideoFeatureSpec | None = Field(alias="extraction", description="Set if the model takes videos.")
     signal_spec: SignalFeatureSpec | None = Field(alias="sensing", description="Set if the model takes sensor signals.")
+    columns: tuple[str, ...] = Field(description="The features' names, if the model learnt from tables with a header.")
+    grid_rule: GridRule | None = Field(description="Set if each video's frame rate or duration gives its time grid.")
     report: Report | None

@@ -21,7 +21,6 @@ from plr.core.grid import TimeGrid
 from plr.core.names import BACKGROUND, clean, is_background
 from plr.schemas.base import Number, Share, Strict, parse
 from plr.schemas.replies import Interval
-from plr.schemas.tasks import FeatureFields
 
 MAX_CLASSES, MAX_SCALES = 1000, 8
 # Steps times the square of the classes.
@@ -123,7 +122,7 @@ def _class_names(given: list[str]) -> list[str]:
 Classes = Annotated[list[str], Field(max_length=MAX_CLASSES), AfterValidator(_class_names)]
 
 
-class RecordOptions(Strict):
+class Records(Strict):
     preset: Preset = Field(default="fitted", description="`source` keeps three records, of three minutes or more.")
     policy: dict[str, JsonValue] = Field(default={}, description="Changes to the preset, such as `min_duration`.")
     min_confidence: Share | None = Field(default=None, description="Default: the policy's.")
@@ -145,10 +144,6 @@ class RecordOptions(Strict):
         if self.posteriors and len({scale.seconds for scale in self.posteriors}) < len(self.posteriors):
             raise ValueError("two sets of posteriors have the same window; give each its own")
         return self
-
-
-class RecordsRequest(RecordOptions, FeatureFields):
-    pass
 
 
 class Record(BaseModel):

@@ -1,20 +1,17 @@
-"""What a caller asks for."""
+"""The tasks: what a caller can ask of a model. Each option is declared here, once, for every interface."""
 
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import (
-    AfterValidator,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, model_validator
 
 from plr.core.names import clean
 from plr.schemas.base import Identifier, Number, Share, Strict
+from plr.schemas.inputs import Flag, GridOptions
+from plr.schemas.records import Records
 
 MAX_CANDIDATES = 10_000
 DEFAULT_TOLERANCE = 0.1
-_Row = Annotated[list[float], Field(fail_fast=True)]
 
 
 class Candidate(Strict):
@@ -35,48 +32,55 @@ class Candidate(Strict):
         return value
 
 
-class GridFields(Strict):
-    rate: Number | None = Field(None, description="Feature rows a second. Default: the model's.")
-    offset: Number | None = Field(
-        None, description="Time of the first row's centre. Default: 0.5 / rate if rate is given."
-    )
+Candidates = Annotated[list[Candidate], Field(max_length=MAX_CANDIDATES, fail_fast=True)]
 
 
 class _Weighted(Strict):
     progress: Share = Field(0.0, description="Epoch / last epoch, for `weight`. 0 favours reliable labels.")
 
 
-Candidates = Annotated[list[Candidate], Field(max_length=MAX_CANDIDATES)]
-
-
-class MoveOptions(_Weighted):
-    tolerance: Share = Field(
+class RefineOptions(_Weighted):
+    tolerance: Annotated[Share, Flag("X")] = Field(
         DEFAULT_TOLERANCE,
         description="Expected standard deviation of each edge's error, as a share of the length. 0 moves nothing.",
     )
-    max_shift: Number | None = Field(None, ge=0, description="Cap on how far an edge moves, in seconds.")
+    max_shift: Annotated[Number | None, Flag("S")] = Field(
+        None, ge=0, description="Cap on how far an edge moves, in seconds."
+    )
+    keep_unusable: bool = Field(
+        False, description="Return a candidate that cannot be judged unchanged and marked, in place of an error."
+    )
 
 
-class RefineOptions(MoveOptions):
+class Refine(RefineOptions):
     candidates: Candidates
 
 
-class DetectOptions(_Weighted):
-    min_confidence: Share | None = Field(None, description="Default: the model's. 0 keeps everything.")
+class Detect(_Weighted):
+    min_confidence: Annotated[Share | None, Flag("X")] = Field(
+        None, description="Default: the model's. 0 keeps everything, which mAP needs."
+    )
 
 
-class FeatureFields(GridFields):
-    features: list[_Row] | None = Field(None, description="[rows, width]", fail_fast=True)
+Task = Refine | Detect | Records
+
+
+class Source(GridOptions):
+    """The fields of a request that give its recording."""
+
+    features: list[Annotated[list[float], Field(fail_fast=True)]] | None = Field(
+        None, description="[rows, width]", fail_fast=True
+    )
     features_id: str | None = Field(None, description="From POST /features; replaces `features`.")
 
-    def options(self) -> dict[str, Any]:
-        """A request's fields besides those that describe the features."""
-        return {name: value for name, value in self if name not in FeatureFields.model_fields}
 
-
-class RefineRequest(RefineOptions, FeatureFields):
+class RefineRequest(Refine, Source):
     pass
 
 
-class DetectRequest(DetectOptions, FeatureFields):
+class DetectRequest(Detect, Source):
+    pass
+
+
+class RecordsRequest(Records, Source):
     pass

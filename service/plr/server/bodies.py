@@ -3,13 +3,12 @@
 import asyncio
 import ctypes
 import platform
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass
 from io import SEEK_END, BytesIO
 from itertools import accumulate
 from tempfile import SpooledTemporaryFile
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 from anyio import to_thread
@@ -39,12 +38,10 @@ if platform.libc_ver()[0] == "glibc":
     ctypes.CDLL(None).mallopt(-8, 2)
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(NamedTuple):
     json: bytes
-    npy: IO[bytes] | None = None
-    video: IO[bytes] | None = None
-    signal: IO[bytes] | None = None
+    # By the names of their parts.
+    files: dict[str, IO[bytes]]
 
 
 def _limited(request: Request, megabytes: int, advice: str) -> Request:
@@ -156,25 +153,23 @@ async def json_body(request: Request, settings: Settings, advice: str) -> bytes:
         return await _read_json(request, file, settings.max_json_mb, advice)
 
 
-@asynccontextmanager
-async def json_or_multipart(request: Request, settings: Settings) -> AsyncIterator[Body]:
+async def json_or_multipart(request: Request, settings: Settings, parts: Sequence[str]) -> Body:
+    """`parts` are the files that a form may have. They stay open until the request ends."""
     if _media_type(request) != "multipart/form-data":
         advice = "send the features as an .npy file, in a multipart request or to POST /features"
         content = await json_body(request, settings, advice)
         if content.startswith(b"\x93NUMPY"):
             raise HTTPException(415, f"the body is an .npy file, not JSON; {advice}")
-        yield Body(content)
-        return
+        return Body(content, {})
     _no_query(request)
     form = await _form(request, settings)
     names = [name for name, _ in form.multi_items()]
-    if len(set(names)) < len(names) or not set(names) <= {"features", "video", "signal", "request"}:
-        raise InputError(
-            f"the form has the parts {quoted(names)}; send a 'features', 'video' or 'signal' file and a 'request'"
-        )
-    fields = _file(form, "request") or BytesIO()
+    if len(set(names)) < len(names) or not set(names) <= {*parts, "request"}:
+        raise InputError(f"the form has the parts {quoted(names)}; send a 'request' and one file of {quoted(parts)}")
+    files = {name: file for name in names if (file := _file(form, name))}
+    fields = files.pop("request", BytesIO())
     content = await _read_json(request, fields, settings.max_json_mb, "leave the array out of the request part")
-    yield Body(content or b"{}", _file(form, "features"), _file(form, "video"), _file(form, "signal"))
+    return Body(content or b"{}", files)
 
 
 def _file(form: FormData, name: str) -> IO[bytes] | None:

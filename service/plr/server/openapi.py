@@ -7,14 +7,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from plr.core.grid import TimeGrid
+from plr.inputs.kinds import KINDS
+from plr.inputs.recording import Recording
 from plr.schemas.jobs import JobRequest
 from plr.schemas.models import ModelInfo
-from plr.schemas.records import RecordsRequest
-from plr.schemas.tasks import DEFAULT_TOLERANCE, DetectRequest, RefineRequest
 
-_FILE = {"type": "string", "format": "binary", "description": "An .npy array, [rows, width]."}
-_VIDEO = _FILE | {"description": "A video file, in place of features."}
-_SIGNAL = _FILE | {"description": "A sensor's CSV or TSV file with a time column, in place of features."}
 _EXAMPLE_ROWS = 4
 
 
@@ -31,34 +28,27 @@ def _inlined(schema: type[BaseModel]) -> dict[str, Any]:
     return json.loads(json.dumps(document), object_hook=resolve)
 
 
-def _json_or_multipart(schema: type[BaseModel], fields: dict[str, Any], info: ModelInfo) -> dict[str, Any]:
-    parts = {
-        "features": _FILE,
-        **({"video": _VIDEO} if info.video_spec else {}),
-        **({"signal": _SIGNAL} if info.signal_spec else {}),
-        "request": {"type": "string", "description": "The JSON body, less the array.", "default": json.dumps(fields)},
-    }
+def _file(kind: type[Recording]) -> dict[str, Any]:
+    return {"type": "string", "format": "binary", "description": (kind.__doc__ or "").partition("\n")[0]}
+
+
+def task_body(schema: type[BaseModel], fields: dict[str, Any], info: ModelInfo) -> dict[str, Any]:
+    """`fields` are those of its example."""
+    request = {"type": "string", "description": "The JSON body, less the array.", "default": json.dumps(fields)}
+    parts = {kind.part: _file(kind) for kind in KINDS} | {"request": request}
     features = [[0] * info.width] * _EXAMPLE_ROWS
+    grid = {"rate": info.rate, "offset": info.offset} if info.grid_rule else {}
     content = {
-        "application/json": {"schema": _inlined(schema), "example": fields | {"features": features}},
+        "application/json": {"schema": _inlined(schema), "example": fields | {"features": features} | grid},
         "multipart/form-data": {"schema": {"type": "object", "properties": parts}},
     }
     return {"requestBody": {"required": True, "content": content}}
 
 
-def refine_body(info: ModelInfo, label: str | None) -> dict[str, Any]:
+def example_candidate(info: ModelInfo, label: str | None) -> dict[str, Any]:
     seconds = TimeGrid(info.rate, info.offset).to_seconds(np.array([0.5, _EXAMPLE_ROWS - 1.5]))
     start, end = (float(f"{value:.12g}") for value in seconds)
-    candidate = {"id": "a", "start": start, "end": end, "label": label}
-    return _json_or_multipart(RefineRequest, {"candidates": [candidate], "tolerance": DEFAULT_TOLERANCE}, info)
-
-
-def detect_body(info: ModelInfo) -> dict[str, Any]:
-    return _json_or_multipart(DetectRequest, {"min_confidence": info.min_confidence}, info)
-
-
-def records_body(info: ModelInfo) -> dict[str, Any]:
-    return _json_or_multipart(RecordsRequest, {"preset": "fitted"}, info)
+    return {"id": "a", "start": start, "end": end, "label": label}
 
 
 def job_body() -> dict[str, Any]:
@@ -67,6 +57,6 @@ def job_body() -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-def file_body(*, video: bool = False) -> dict[str, Any]:
-    content = {"application/octet-stream": {"schema": _VIDEO if video else _FILE}}
+def file_body(kind: type[Recording]) -> dict[str, Any]:
+    content = {"application/octet-stream": {"schema": _file(kind)}}
     return {"requestBody": {"required": True, "content": content}}

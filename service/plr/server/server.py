@@ -10,7 +10,7 @@ import uvicorn
 
 from plr.core.errors import SetupError
 from plr.engine.bundle import Bundle
-from plr.engine.refiner import Refiner
+from plr.engine.model import Model
 from plr.server.app import create_app
 from plr.server.guard import is_loopback
 from plr.settings import Settings
@@ -19,13 +19,12 @@ from plr.settings import Settings
 class Server:
     """Listens from the moment it is made, by which time the model has been loaded and run."""
 
-    def __init__(self, model: Path, host: str, port: int, settings: Settings) -> None:
+    def __init__(self, folder: Path, host: str, port: int, settings: Settings) -> None:
         if not settings.key and not is_loopback(host):
             raise SetupError(f"other machines could reach {host!r}; set PLR_API_KEY, or leave --host at 127.0.0.1")
-        refiner = Refiner(Bundle.read(Path(model)), settings.compute)
-        refiner.warm_up()
-        self.info = refiner.info
-        app = create_app(refiner, settings, Path(model))
+        model = Model(Bundle.read(folder), settings.compute)
+        model.warm_up()
+        self.info, app = model.info, create_app(model, settings, folder)
         # httptools is a little faster, but has no limit on headers and drops the body of a request that offers h2c.
         config = uvicorn.Config(
             app, http="h11", log_config=None, access_log=False, lifespan="on", timeout_graceful_shutdown=30

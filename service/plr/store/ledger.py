@@ -24,10 +24,11 @@ from pydantic import BaseModel
 from plr.core.errors import ConflictError, NotFoundError, TooNewError, quoted
 from plr.engine.bundle import refuse_newer
 from plr.schemas.base import as_json
-from plr.schemas.jobs import JobItem, JobRequest, JobResult, JobState, JobStatus
+from plr.schemas.jobs import JobItem, JobOptions, JobRequest, JobResult, JobState, JobStatus
 from plr.store.blobs import Blobs, is_id
 
-FORMAT_VERSION = 1
+# In version 1, each item holds a copy of the job's options.
+FORMAT_VERSION = 2
 BLOCK = 256
 ATTEMPTS = 3
 _RUN = 4
@@ -45,6 +46,8 @@ class Job(BaseModel, frozen=True):
     total: int
     created: datetime
     digest: str
+    # The `JobOptions` that were given for all items.
+    options: str = "{}"
 
     @property
     def blocks(self) -> range:
@@ -64,29 +67,38 @@ class Ledger:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._lines = lru_cache(maxsize=4)(lambda key: blobs.read(key).splitlines())
+        self._options = lru_cache(maxsize=4)(JobOptions.model_validate_json)
 
     def submit(self, request: JobRequest, model: str, key: str | None) -> Job:
         """The same idempotency `key` gives the same job, for as long as that is kept."""
-        lines = [item.model_dump_json(exclude_unset=True).encode() for item in request.settled_items()]
-        digest = hashlib.sha256(b"\n".join(lines)).hexdigest()[:32]
+        options = request.model_dump_json(exclude_unset=True, exclude={"items"})
+        lines = [item.model_dump_json(exclude_unset=True).encode() for item in request.items]
+        digest = _digest([options.encode(), *lines])
         name = secrets.token_hex(16) if key is None else hashlib.sha256(key.encode()).hexdigest()[:32]
         if not self._blobs.exists(f"jobs/{name}"):
-            job = Job(
-                format_version=FORMAT_VERSION,
-                id=name,
-                key=f"{name}.{secrets.token_hex(4)}",
-                model=model,
-                total=len(lines),
-                created=datetime.now(UTC),
-                digest=digest,
+            fields = {"model": model, "total": len(lines), "digest": digest, "options": options}
+            own_key = f"{name}.{secrets.token_hex(4)}"
+            job = Job(format_version=FORMAT_VERSION, id=name, key=own_key, created=datetime.now(UTC), **fields)
+            self._create(job, lines)
+        if (job := self.job(name)).format_version == 1:
+            digest = _digest(
+                item.settled(request).model_dump_json(exclude_unset=True).encode() for item in request.items
             )
+        if job.digest != digest:
+            raise ConflictError(f"that idempotency key belongs to job {name}, which has other items; use a new key")
+        return job
+
+    def _create(self, job: Job, lines: list[bytes]) -> None:
+        """One that is refused, or that loses to another with its idempotency key, leaves nothing behind."""
+        created = False
+        try:
             self._blobs.write(f"open/{job.key}", b"")
             for block in job.blocks:
                 self._blobs.write(_items(job, block), b"\n".join(lines[block * BLOCK : (block + 1) * BLOCK]))
-            self._blobs.write(f"jobs/{name}", as_json(job), once=True)
-        if (job := self.job(name)).digest != digest:
-            raise ConflictError(f"that idempotency key belongs to job {name}, which has other items; use a new key")
-        return job
+            created = self._blobs.write(f"jobs/{job.id}", as_json(job), once=True)
+        finally:
+            if not created:
+                self.delete(job.key)
 
     def job(self, name: str) -> Job:
         with suppress(FileNotFoundError):
@@ -122,14 +134,17 @@ class Ledger:
         )
 
     def results(self, job: Job) -> Iterator[bytes]:
-        """The lines that there are so far, in the items' order."""
-        with ThreadPoolExecutor(8) as pool:
+        """The lines that there are so far, in the items' order. It is an error if the job is deleted meanwhile."""
+        status, sent = self.status(job), 0
+        with ThreadPoolExecutor(8) as pool, suppress(FileNotFoundError):
             for block in sorted(map(int, self._blobs.folders(f"work/{job.key}/outcomes"))):
                 keys = [_outcome(job, index) for index in sorted(self._outcomes(job, block))]
                 for first in range(0, len(keys), 16):
-                    yield b"".join(
-                        line.rstrip() + b"\n" for line in pool.map(self._blobs.read, keys[first : first + 16])
-                    )
+                    lines = list(pool.map(self._blobs.read, keys[first : first + 16]))
+                    sent += len(lines)
+                    yield b"".join(line.rstrip() + b"\n" for line in lines)
+        if sent < status.succeeded + status.failed:
+            raise NotFoundError(f"job {job.id} was deleted while its results were being read")
 
     def end(self, job: Job) -> None:
         """No further item is run. Unless all have been, that cancels the job."""
@@ -193,7 +208,8 @@ class Ledger:
         return self.is_open(job) and not self._blobs.exists(_outcome(job, index))
 
     def item(self, job: Job, index: int) -> JobItem:
-        return JobItem.model_validate_json(self._lines(_items(job, index // BLOCK))[index % BLOCK])
+        item = JobItem.model_validate_json(self._lines(_items(job, index // BLOCK))[index % BLOCK])
+        return item.settled(self._options(job.options))
 
     def begin_attempt(self, job: Job, index: int) -> str | None:
         """-> the attempt's mark, or None if they are used up"""
@@ -227,6 +243,13 @@ class Ledger:
             with suppress(OSError):
                 self._blobs.write(f"work/{job.key}/tallies/{block}.{sum(outcomes.values())}", b"", durable=False)
         return outcomes
+
+
+def _digest(lines: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for number, line in enumerate(lines):
+        digest.update(b"\n" * bool(number) + line)
+    return digest.hexdigest()[:32]
 
 
 def _items(job: Job, block: int) -> str:

@@ -1,21 +1,37 @@
-"""The store keeps a copy of each job's model, so that a job ends on the model that it began with."""
+"""The models of a server or a worker: the one that it serves, and those that the store keeps for their jobs."""
 
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from plr.engine.bundle import MANIFEST, Bundle
+from plr.engine.model import Model
 from plr.store.blobs import Blobs
 
 
-def keep_model(blobs: Blobs, bundle: Bundle) -> None:
-    folder = f"models/{bundle.manifest.checksum}"
-    if not blobs.exists(f"{folder}/{MANIFEST}"):
-        for name, content in bundle.files().items():
-            blobs.write(f"{folder}/{name}", content)
+class Models:
+    """A request or a job takes `current` once and ends on it, so assigning another model swaps them safely."""
 
+    def __init__(self, blobs: Blobs, current: Model) -> None:
+        self._blobs, self.current = blobs, current
+        self._loaded = lru_cache(maxsize=2)(self._load)
 
-def kept_model(blobs: Blobs, checksum: str) -> Bundle:
-    with TemporaryDirectory() as scratch:
-        for entry in blobs.files(f"models/{checksum}"):
-            (Path(scratch) / Path(entry.name).name).write_bytes(blobs.read(f"models/{checksum}/{entry.name}"))
-        return Bundle.read(Path(scratch))
+    def keep(self, model: Model) -> str:
+        """Put a copy in the store, for any worker to load -> its checksum"""
+        checksum = model.bundle.manifest.checksum
+        if not self._blobs.exists(f"models/{checksum}/{MANIFEST}"):
+            for name, content in model.bundle.files().items():
+                self._blobs.write(f"models/{checksum}/{name}", content)
+        return checksum
+
+    def with_checksum(self, checksum: str) -> Model:
+        current = self.current
+        return current if checksum == current.bundle.manifest.checksum else self._loaded(checksum)
+
+    def _load(self, checksum: str) -> Model:
+        with TemporaryDirectory() as scratch:
+            for entry in self._blobs.files(folder := f"models/{checksum}"):
+                (Path(scratch) / Path(entry.name).name).write_bytes(self._blobs.read(f"{folder}/{entry.name}"))
+            # CUDA graphs cannot be recorded while requests are using the GPU.
+            return Model(Bundle.read(Path(scratch)), replace(self.current.compute, cuda_graphs=False))

@@ -8,13 +8,14 @@ from plr.core.annotations import Segment
 from plr.core.errors import InputError, quoted
 from plr.core.names import BACKGROUND
 from plr.inputs.signals.features import Trace
-from plr.schemas.records import Policy, Record, RecordOptions, Scale, Timeline
+from plr.schemas.records import Policy, Record, Scale, Timeline
+from plr.schemas.records import Records as RecordsTask
 from plr.schemas.replies import Interval
 from plr.timeline.layer import SOURCE, Evidence, records_of
 from plr.timeline.types import Posteriors, Records
 
 
-def policy_of(options: RecordOptions, fitted: Policy) -> Policy:
+def policy_of(options: RecordsTask, fitted: Policy) -> Policy:
     source = SOURCE.changed(habits=fitted.habits)
     presets = {"fitted": fitted, "source": source, "source-relaxed": source.changed(top_k=0)}
     floor = {} if options.min_confidence is None else {"min_confidence": options.min_confidence}

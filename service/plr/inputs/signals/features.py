@@ -13,6 +13,7 @@ from plr.core.arrays import MAX_ROWS, FloatArray, IntArray, as_features
 from plr.core.errors import InputError
 from plr.core.grid import MAX_RATE_GAP, TimeGrid
 from plr.inputs.signals.samples import Signal
+from plr.schemas.base import parse
 from plr.schemas.models import SignalFeatureSpec
 
 DEFAULT_RATE = 2.5
@@ -25,10 +26,17 @@ _STATISTICS = 5 + _BANDS
 _VALUES_AT_ONCE = 2**18
 
 
-def rate_for(lengths: FloatArray) -> float:
-    """Rows a second that resolve the short ones of segments with these lengths, and no more."""
-    short = float(np.quantile(lengths, 0.1)) if len(lengths) else _ROWS_A_SEGMENT / DEFAULT_RATE
-    return next((rate for rate in _RATES if rate * short >= _ROWS_A_SEGMENT), _RATES[-1])
+def signal_spec_for(
+    signal: Signal, rate: float | None, sample_rate: float | None, label_lengths_s: FloatArray, keeps_samples: bool
+) -> SignalFeatureSpec:
+    """For a new model. Without a `rate`, there are rows enough to resolve the short labels, and no more."""
+    if rate is None:
+        short = np.quantile(label_lengths_s, 0.1) if len(label_lengths_s) else _ROWS_A_SEGMENT / DEFAULT_RATE
+        rate = next((rate for rate in _RATES if rate * short >= _ROWS_A_SEGMENT), _RATES[-1])
+    rate = min(rate, float(f"{signal.rate:.2g}"))
+    fields = {"channels": signal.values.shape[1], "names": signal.names, "keeps_samples": keeps_samples}
+    samples = max(round((sample_rate or signal.rate) / rate), 1)
+    return parse(SignalFeatureSpec, fields | {"rate": rate, "samples": samples})
 
 
 def width_of(signal_spec: SignalFeatureSpec) -> int:

@@ -1,23 +1,32 @@
 """Runs a frame encoder over videos. The encoder is an ONNX graph, so this needs no torch."""
 
+import hashlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import IO
+from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plr.core.arrays import FloatArray, as_features
-from plr.core.errors import InputError, PlrError, SetupError
-from plr.core.grid import TimeGrid
-from plr.engine.bundle import Bundle
-from plr.inputs.video.frames import sample
+from plr.core.errors import PlrError, SetupError
+from plr.core.files import write_file
+from plr.core.progress import show_progress
+from plr.inputs.video.frames import duration, sample
 from plr.runtime import choose_device, open_session
+from plr.schemas.base import parse
+from plr.schemas.inputs import DEFAULT_ENCODER, DEFAULT_SIZE, FeatureOptions
 from plr.schemas.models import VideoFeatureSpec
-from plr.settings import Compute
+from plr.settings import Compute, Settings
+
+DEFAULT_RATE = 5.0
+# Turns a pretrained model's name and a picture size into a graph. It needs torch, so the caller brings it.
+ExportEncoder = Callable[[str, int], bytes]
 
 _BATCH = {"cpu": 8, "cuda": 64}
 
@@ -40,17 +49,13 @@ class Extractor:
             ) from None
         self.video_spec, self.batch = video_spec, _BATCH[device]
 
-    @classmethod
-    def of(cls, bundle: Bundle, compute: Compute) -> "Extractor":
-        return cls(video_spec_of(bundle), bundle.graphs["frames"], compute)
-
     def encode(self, pictures: NDArray[np.uint8]) -> FloatArray:
         """[N, size, size, 3] -> [N, width]"""
         return self._session.run(None, {self._session.get_inputs()[0].name: pictures})[0]
 
-    def extract(self, file: IO[bytes], progress: Callable[[int], None] = lambda _: None) -> FloatArray:
-        """Row i describes the frame that is shown at (i + 0.5) / rate. `progress` gets the rows so far."""
-        parts, rows = [], 0
+    def extract(self, file: IO[bytes]) -> FloatArray:
+        """Row i describes the frame that is shown at (i + 0.5) / rate."""
+        parts, rows, seconds = [], 0, round(duration(file))
         frames = sample(file, self.video_spec.rate, self.video_spec.size)
         # The next batch is decoded while this one is encoded.
         with closing(frames), ThreadPoolExecutor(1) as decoder:
@@ -59,17 +64,23 @@ class Extractor:
                 ahead = decoder.submit(list, islice(frames, self.batch))
                 pictures, counts = zip(*batch, strict=True)
                 parts.append(self.encode(np.stack(pictures)).repeat(counts, axis=0))
-                progress(rows := rows + sum(counts))
+                rows += sum(counts)
+                show_progress("seconds extracted", round(rows / self.video_spec.rate), seconds)
         return as_features(np.concatenate(parts))
 
 
-def video_spec_of(bundle: Bundle) -> VideoFeatureSpec:
-    if bundle.manifest.video_spec is None:
-        raise InputError("this model takes features, not videos; train it on videos, or on the output of plr extract")
-    return bundle.manifest.video_spec
-
-
-def video_grid(bundle: Bundle, rate: float | None, offset: float | None) -> TimeGrid:
-    if rate is not None or offset is not None:
-        raise InputError("a video has its own times; leave out rate and offset")
-    return video_spec_of(bundle).grid
+def choose_encoder(
+    options: FeatureOptions, rate: float | None, export: ExportEncoder
+) -> tuple[VideoFeatureSpec, bytes]:
+    """An .onnx file as it is, or a pretrained model as a graph. That is made once, and kept in the user's cache."""
+    name, size = options.encoder or DEFAULT_ENCODER, options.size or DEFAULT_SIZE
+    if name.endswith(".onnx"):
+        graph, name = Path(name).read_bytes(), Path(name).name
+    else:
+        kept = Settings.load().cache_dir.expanduser() / "frame-encoders" / f"{quote(name, safe='')}-{size}.onnx"
+        # A folder's weights may have changed.
+        if Path(name).is_dir() or not kept.is_file():
+            write_file(kept, export(name, size))
+        graph = kept.read_bytes()
+    fields = {"encoder": name, "size": size, "rate": rate or DEFAULT_RATE, "graph": hashlib.sha256(graph).hexdigest()}
+    return parse(VideoFeatureSpec, fields), graph

@@ -1,0 +1,183 @@
+"""The kinds of recording. A new kind is a class here and a place in `KINDS`; every interface then takes it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plr.core.arrays import as_array, check_values
+from plr.core.errors import InputError, quoted
+from plr.core.names import VIDEO_ENDINGS, clean
+from plr.core.tables import find_columns
+from plr.inputs.arrays import ARCHIVES, read_archived, read_feature_table
+from plr.inputs.npy import map_npy
+from plr.inputs.recording import ModelInput, NewModel, Recording, Rows
+from plr.inputs.signals.features import array_features, features_of, signal_spec_for, width_of
+from plr.inputs.signals.samples import Signal
+from plr.inputs.signals.table import SignalTable, signal_tables
+from plr.inputs.video.extractor import choose_encoder
+from plr.inputs.video.frames import duration
+from plr.schemas.inputs import InputOptions
+from plr.schemas.models import SignalFeatureSpec
+from plr.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_FEATURE_FILE_OPTIONS = ("rate", "offset", "stride", "window", "offset_frames", "fps", "fit_duration", "transposed")
+
+
+class ArrayRecording(Recording):
+    """An .npy array of features, [rows, width], or for a sensor model of evenly spaced samples."""
+
+    part, route, endings = "features", "features", (".npy", *ARCHIVES)
+    takes = (*_FEATURE_FILE_OPTIONS, "sample_rate")
+
+    def values(self) -> NDArray[Any]:
+        if isinstance(self.source, Path) and self.source.suffix.lower() in ARCHIVES:
+            values = read_archived(self.source, self.member)
+        elif isinstance(self.source, Path) or hasattr(self.source, "seek"):
+            with self.opened() as file:
+                values = map_npy(file)
+        else:
+            values = as_array(self.source)
+        return values.T if self.options.transposed else values
+
+    def read(self, wanted: ModelInput) -> Rows:
+        values, options = self.values(), self.options
+        if self._are_samples(values, wanted):
+            spec = wanted.signal_spec()
+            if options.grid_rule or (options.rate and options.sample_rate):
+                raise InputError("these are a sensor's samples; give only their rate, as sample_rate (--sample-rate)")
+            return Rows(*array_features(values, spec, options.sample_rate or options.rate, options.offset))
+        if isinstance(self.source, Path) and values.ndim == 2 and values.shape[0] == wanted.width != values.shape[1]:
+            raise InputError(f"it has shape {list(values.shape)}, so it looks transposed; check --transposed")
+        return Rows(values)
+
+    def is_raw(self, wanted: ModelInput) -> bool:
+        return isinstance(wanted.made_by, SignalFeatureSpec) and self._are_samples(self.values(), wanted)
+
+    @property
+    def needs_converting(self) -> bool:
+        return self.source.suffix.lower() != ".npy" or self.options.transposed
+
+    def _are_samples(self, values: NDArray[Any], wanted: ModelInput) -> bool:
+        spec = wanted.made_by
+        other_width = isinstance(spec, SignalFeatureSpec) and values.shape[1:] != (width_of(spec),)
+        return bool(self.options.sample_rate) or (other_width and not self.made_by)
+
+    def settled(self, wanted: ModelInput) -> Self:
+        if not self.is_raw(wanted):
+            return self.on_grid(self.features(wanted).grid)
+        rate = self.options.sample_rate or self.options.rate or wanted.signal_spec().sample_rate
+        return replace(self, options=InputOptions(sample_rate=rate, offset=self.options.offset))
+
+    def model_input(self, new: NewModel) -> ModelInput:
+        if not (rate := self.options.sample_rate):
+            return super().model_input(new)
+        return _signal_input(self, Signal(self.values(), rate), new)
+
+    def describe(self, wanted: ModelInput) -> dict[str, float]:
+        if not self.is_raw(wanted):
+            check_values(self.features(wanted).values)
+        return super().describe(wanted)
+
+
+class VideoRecording(Recording):
+    """A video file."""
+
+    part, route, endings = "video", "videos", tuple(f".{ending}" for ending in VIDEO_ENDINGS)
+    settles, costly = ("rate", "encoder", "size"), True
+
+    def read(self, wanted: ModelInput) -> Rows:
+        with self.opened() as file:
+            return Rows(wanted.extractor.extract(file), wanted.video_spec().grid)
+
+    def model_input(self, new: NewModel) -> ModelInput:
+        spec, graph = choose_encoder(new.options, self.options.rate, new.export_encoder)
+        return ModelInput(grid=spec.grid, made_by=spec, frame_encoder=graph, compute=Settings.load().compute)
+
+    def describe(self, wanted: ModelInput) -> dict[str, float]:
+        wanted.video_spec()
+        with self.opened() as file:
+            return {"seconds": duration(file)}
+
+
+class SignalRecording(Recording):
+    """A sensor's CSV or TSV file, with a time column."""
+
+    part, route, endings = "signal", "signals", (".csv", ".tsv", ".txt")
+    takes, settles = ("field",), ("rate", "sample_rate", "channels")
+
+    @classmethod
+    def files(cls, path: Path) -> list[Path]:
+        return signal_tables(path)
+
+    def read(self, wanted: ModelInput) -> Rows:
+        spec = wanted.signal_spec()
+        with self._table() as table:
+            return Rows(features_of(table.signal_for(spec, self.options.field), spec), spec.grid)
+
+    def model_input(self, new: NewModel) -> ModelInput:
+        with self._table() as table:
+            listed = list(filter(None, map(clean, (new.options.channels or "").split(","))))
+            names = listed or table.channels(self.options.field, new.files)
+            signal, used = table.signal(names, self.options.sample_rate), table.layout.columns(names)
+        unused = (name for index, name in enumerate(table.layout.header) if name and index not in used)
+        log.info("Not taken as channels: %s. --channels overrides that.", quoted(unused, 20))
+        return _signal_input(self, signal, new)
+
+    def describe(self, wanted: ModelInput) -> dict[str, float]:
+        """Its samples are read only when they are used."""
+        wanted.signal_spec()
+        with self._table():
+            return {}
+
+    @contextmanager
+    def _table(self) -> Iterator[SignalTable]:
+        with self.opened() as file:
+            yield SignalTable.of(file, self.source if isinstance(self.source, Path) else "A request's signal")
+
+
+class TableRecording(Recording):
+    """Features as a CSV or TSV file. Columns with names are found by them."""
+
+    part, endings, takes = "table", (".csv", ".tsv"), _FEATURE_FILE_OPTIONS
+
+    def read(self, wanted: ModelInput) -> Rows:
+        if isinstance(wanted.made_by, SignalFeatureSpec):
+            raise InputError("no header names a time column and a channel; begin with a line such as time_s,x,y,z")
+        values, names = self.table()
+        if isinstance(wanted.made_by, tuple) and names:
+            return Rows(values[:, find_columns(names, wanted.made_by)])
+        return Rows(values, columns=names)
+
+    def table(self) -> tuple[NDArray[Any], tuple[str, ...]]:
+        with self.opened() as file:
+            values, names = read_feature_table(file)
+        return (np.transpose(values), ()) if self.options.transposed else (values, names)
+
+    def model_input(self, new: NewModel) -> ModelInput:
+        return ModelInput(made_by=self.table()[1] or None)
+
+    def is_raw(self, wanted: ModelInput) -> bool:
+        return False
+
+    @property
+    def needs_converting(self) -> bool:
+        return True
+
+
+# A folder is taken to hold the first kind that it has: a table beside arrays is more likely their labels.
+KINDS: tuple[type[Recording], ...] = (ArrayRecording, VideoRecording, SignalRecording, TableRecording)
+
+
+def _signal_input(recording: Recording, signal: Signal, new: NewModel) -> ModelInput:
+    options = recording.options
+    spec = signal_spec_for(signal, options.rate, options.sample_rate, new.label_lengths_s, new.keeps_samples)
+    log.info("Reading signals of %s%s.", spec, f": {', '.join(spec.names)}" if spec.names else "")
+    return ModelInput(grid=spec.grid, made_by=spec)

@@ -1,0 +1,94 @@
+"""A command's file or folder of labels. It takes the place of nothing that the command reads or a person made."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from plr.core.annotations import Annotations
+from plr.core.errors import InputError
+from plr.core.files import refuse_others_files, refuse_overwriting, write_files, write_folder
+from plr.formats.files import files_to_write, format_of, label_files, output_format
+from plr.formats.options import FormatOptions
+from plr.formats.replies import UNREFINED, as_video, names_of, notes_of
+from plr.schemas.jobs import JobResult
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    format: str
+    options: FormatOptions
+    inputs: Sequence[Path | None]
+
+    @classmethod
+    def checked(
+        cls, path: Path, to: str | None, options: FormatOptions, source: Path | None, inputs: Iterable[Path | None] = ()
+    ) -> "Output":
+        """`source` holds the labels that it is made from, whose format is `same`. `inputs` are all the other files."""
+        if to == "same":
+            if source is None:
+                raise InputError("--to same needs a file of candidates to take the format of; name a format")
+            to = format_of(source)
+            options.as_given = True
+        inputs = [source, *(label_files(source) if source else ()), *inputs]
+        refuse_overwriting([path], inputs)
+        return cls(path, output_format(path, options, to), options, inputs)
+
+    def expect(self, videos: Annotations) -> None:
+        """Refuses now, before the work, a folder that `write` would refuse for these videos."""
+        if self.path.is_dir():
+            empty = {name: replace(video, segments=[]) for name, video in videos.items()}
+            refuse_others_files(self.path, self._files(empty))
+
+    def write(self, videos: Annotations) -> None:
+        files = self._files(videos)
+        if self.path in files:
+            write_files(files)
+        else:
+            write_folder(self.path, files)
+        labelled = [video.segments for video in videos.values() if video.segments is not None]
+        log.info("Wrote %d segments of %d videos to %s", sum(map(len, labelled)), len(labelled), self.path)
+
+    def write_results(self, results: Sequence[JobResult], candidates: Annotations, *, failed: bool = False) -> None:
+        """Rows that could not be refined come back as they were. A video that could not be labelled is left out: an
+        empty entry would teach `plr train` that nothing happens in it. A run that `failed` replaces no earlier one.
+        """
+        videos = {name: video for name, video in candidates.items() if video.segments is None}
+        for name, result in zip(names_of(results), results, strict=True):
+            error = result.error and notes_of(result).get("refused", result.error)
+            if name in candidates or not error:
+                videos[name] = as_video(result.model_copy(update={"error": error}), candidates.get(name))
+        rows = [(name, segment) for name, video in videos.items() for segment in video.segments or ()]
+        causes = [(name, str(segment.extra[UNREFINED])) for name, segment in rows if UNREFINED in segment.extra]
+        if causes and len(causes) == len(rows):
+            raise InputError(f"no segment could be refined; video {causes[0][0]!r}: {causes[0][1]}")
+        if failed and all(result.error for result in results):
+            return
+        output = self
+        if failed and self.path.exists():
+            output = replace(self, path=self.path.with_name(f"{self.path.stem}.partial{self.path.suffix}"))
+            log.warning("%s is left as it was, since the run failed.", self.path)
+        output.write({name: videos[name] for name in (*candidates, *videos) if name in videos})
+        _explain(results, causes, len(rows))
+
+    def _files(self, videos: Annotations) -> dict[Path, bytes]:
+        files = files_to_write(self.path, videos, self.options, self.format)
+        refuse_overwriting(files, self.inputs)
+        return files
+
+
+def _explain(results: Sequence[JobResult], causes: list[tuple[str, str]], rows: int) -> None:
+    if causes:
+        log.warning(
+            "%d of %d segments could not be judged, and are unchanged and marked %r.", len(causes), rows, UNREFINED
+        )
+    for (name, cause), count in Counter(causes).most_common(5):
+        log.warning("%d in video %r: %s.", count, name, cause)
+    if unmoved := Counter(result.unmoved for result in results if result.unmoved):
+        judged = [result for result in results if any(not segment.unrefined for segment in result.segments or ())]
+        if unmoved.total() == len(judged):
+            log.warning("The model moved nothing: %s.", unmoved.most_common(1)[0][0])

@@ -1,0 +1,59 @@
+"""Folders of a caller's own class posteriors, one for each scale."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from plr.core.annotations import Annotations
+from plr.core.errors import InputError, errors_about
+from plr.core.names import BACKGROUND
+from plr.engine.bundle import read_manifest
+from plr.inputs.folder import RecordingFolder
+from plr.inputs.recording import ModelInput
+from plr.schemas.base import parse
+from plr.schemas.records import Policy, Records
+from plr.timeline.fit import Labelled, fit_any, measure
+from plr.timeline.requests import given_evidence
+
+log = logging.getLogger(__name__)
+
+
+class PosteriorFolders:
+    def __init__(self, specifications: list[str], classes: str | None, hop: float | None, model: Path | None) -> None:
+        """Each specification is [SECONDS=]DIR."""
+        if classes is not None:
+            self._classes = classes.split(",")
+        elif model:
+            self._classes = [BACKGROUND, *read_manifest(model).classes]
+        else:
+            raise InputError("--posteriors needs --classes; name their columns in order, as background,walk,run")
+        parts = (re.fullmatch(r"(?:(\d+\.?\d*)s?=)?(.*)", given, re.DOTALL) for given in specifications)
+        self._scales = [(part[1], RecordingFolder(Path(part[2]).expanduser())) for part in parts if part]
+        self.first, self._hop = self._scales[0][1], {} if hop is None else {"hop": hop}
+        self.files = [file for _, folder in self._scales for file in folder.files]
+
+    def of(self, name: str) -> dict[str, Any]:
+        """A request's fields for one recording."""
+        scales = [
+            {"values": folder.recording(name).features(ModelInput()).values, "window": window, **self._hop}
+            for window, folder in self._scales
+        ]
+        return {"posteriors": scales, "classes": self._classes}
+
+    def fit(self, labels: Annotations) -> Policy:
+        """On the labelled recordings that have posteriors."""
+        recordings = []
+        for name, video in labels.items():
+            if video.segments is not None and self.first.ids.find(name):
+                with errors_about(f"video {name!r}"):
+                    task = parse(Records, self.of(name))
+                    evidence = given_evidence(task.posteriors or (), task.classes or ())
+                recordings.append(Labelled(evidence, video.segments))
+        if not any(s.label in recording.evidence.classes for recording in recordings for s in recording.truth):
+            raise InputError(f"--fit has no segment of these classes in a recording of {self.first}; check the names")
+        policy = fit_any(recordings)
+        log.info(
+            "Fitted a policy on %d recordings, where its F1 is %.3f.", len(recordings), measure(recordings, policy).f1
+        )
+        return policy
