@@ -212,7 +212,7 @@ def test_a_hang_up_spares_a_job_a_webhook_and_work_after_the_reply(route, replie
 
     async def app(scope, receive, send):
         await receive()
-        while messages:
+        for _ in range(10):
             await asyncio.sleep(0)
         if replied:
             await Response()(scope, receive, send)
