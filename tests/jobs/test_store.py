@@ -161,3 +161,14 @@ def test_a_job_that_is_deleted_while_its_results_stream_says_so(demo, refiner, t
         until(lambda: not client.jobs())
 
     assert "Traceback" not in capfd.readouterr().err
+
+
+def test_an_item_may_be_large_only_in_its_posteriors(refiner, tmp_path, monkeypatch):
+    monkeypatch.setattr("plr.store.ledger._MOST_BYTES", 1000)
+    ledger, records = Store(str(tmp_path), refiner).ledger, {"posteriors": [{"values": [[0, 1]] * 500}]}
+
+    assert ledger.submit(JobRequest(items=[{"id": 1, "records": records}]), "model", None).total == 1
+    with pytest.raises(plr.InputError, match="shorten notes"):
+        ledger.submit(JobRequest(items=[{"id": 1, "records": records, "notes": "x" * 1000}]), "model", None)
+    with pytest.raises(plr.InputError, match="more than numbers"):
+        refiner.records(posteriors=[{"values": [["a", 1]]}])

@@ -39,9 +39,12 @@ def check_layout(shape: tuple[int, ...], dtype: np.dtype[Any], width: int | None
 
 def as_array(features: ArrayLike) -> NDArray[Any]:
     try:
-        return np.asarray(features)
-    except ValueError:
-        raise InputError("the feature rows differ in length; give every row the same width") from None
+        # One long text among a list's numbers would make every value that long.
+        return np.asarray(features, float if isinstance(features, list) else None)
+    except (ValueError, TypeError, OverflowError):
+        raise InputError(
+            "the feature rows differ in length, or hold more than numbers; give rows of one width"
+        ) from None
 
 
 def as_float32(array: NDArray[Any]) -> FloatArray:

@@ -21,9 +21,9 @@ from functools import lru_cache
 
 from pydantic import BaseModel
 
-from plr.core.errors import ConflictError, NotFoundError, TooNewError, quoted
+from plr.core.errors import ConflictError, InputError, NotFoundError, TooNewError, quoted
 from plr.engine.bundle import refuse_newer
-from plr.schemas.base import as_json
+from plr.schemas.base import as_json, parse
 from plr.schemas.jobs import JobItem, JobOptions, JobRequest, JobResult, JobState, JobStatus
 from plr.store.blobs import Blobs, is_id
 
@@ -32,6 +32,8 @@ FORMAT_VERSION = 2
 BLOCK = 256
 ATTEMPTS = 3
 _RUN = 4
+# Of an item without its posteriors. A worker parses it again, into many times the memory.
+_MOST_BYTES = 16 * 2**20
 # A submission that has no header after this long was cut off, and its caller was never given an id.
 _ABANDONED = timedelta(days=1)
 
@@ -66,13 +68,17 @@ class Job(BaseModel, frozen=True):
 class Ledger:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
-        self._lines = lru_cache(maxsize=4)(lambda key: blobs.read(key).splitlines())
+        self._lines = lru_cache(maxsize=2)(lambda key: blobs.read(key).splitlines())
         self._options = lru_cache(maxsize=4)(JobOptions.model_validate_json)
 
     def submit(self, request: JobRequest, model: str, key: str | None) -> Job:
         """The same idempotency `key` gives the same job, for as long as that is kept."""
         options = request.model_dump_json(exclude_unset=True, exclude={"items"})
         lines = [item.model_dump_json(exclude_unset=True).encode() for item in request.items]
+        large = (item for item, line in zip(request.items, lines, strict=True) if len(line) > _MOST_BYTES)
+        rest = (item.model_dump_json(exclude={"records": {"posteriors"}}) for item in large)
+        if any(len(text.encode()) > _MOST_BYTES for text in (options, *rest)):
+            raise InputError(f"an item or the job's options are over {_MOST_BYTES >> 20} MB; shorten notes or policy")
         digest = _digest([options.encode(), *lines])
         name = secrets.token_hex(16) if key is None else hashlib.sha256(key.encode()).hexdigest()[:32]
         if not self._blobs.exists(f"jobs/{name}"):
@@ -208,7 +214,7 @@ class Ledger:
         return self.is_open(job) and not self._blobs.exists(_outcome(job, index))
 
     def item(self, job: Job, index: int) -> JobItem:
-        item = JobItem.model_validate_json(self._lines(_items(job, index // BLOCK))[index % BLOCK])
+        item = parse(JobItem, self._lines(_items(job, index // BLOCK))[index % BLOCK])
         return item.settled(self._options(job.options))
 
     def begin_attempt(self, job: Job, index: int) -> str | None:
