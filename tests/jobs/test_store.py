@@ -172,3 +172,23 @@ def test_an_item_may_be_large_only_in_its_posteriors(refiner, tmp_path, monkeypa
         ledger.submit(JobRequest(items=[{"id": 1, "records": records, "notes": "x" * 1000}]), "model", None)
     with pytest.raises(plr.InputError, match="more than numbers"):
         refiner.records(posteriors=[{"values": [["a", 1]]}])
+
+
+def test_an_idempotency_key_of_format_1_still_finds_its_job(refiner, tmp_path):
+    items = [
+        {"id": 1, "features_id": "f", "candidates": [[1, 2, "a"]], "rate": 3, "max_shift": 1, "notes": {"a": 1}},
+        {"id": 2, "features_id": "f", "progress": 0.5},
+        {"id": 3, "features_id": "f", "records": {"preset": "source"}},
+    ]
+    request, ledger = (
+        JobRequest(items=items, tolerance=0.2, min_confidence=0.3, offset=1),
+        Store(str(tmp_path), refiner).ledger,
+    )
+    job = ledger.submit(request, "model", "key")
+    # The digest that version 0.1.0 gives this request.
+    released = job.model_copy(update={"format_version": 1, "digest": "b691a6135f3e47367d600875a0b417ad"})
+    (tmp_path / "jobs" / job.id).write_text(released.model_dump_json(exclude={"options"}))
+
+    assert ledger.submit(request, "model", "key").key == job.key
+    with pytest.raises(plr.InputError, match="has other items"):
+        ledger.submit(JobRequest(items=items), "model", "key")
