@@ -29,7 +29,7 @@ from plr.metrics.records import score_records
 from plr.metrics.refinement import calibration_error
 from plr.metrics.report import record_report, users_of
 from plr.schemas.records import Policy
-from plr.timeline.fit import Labelled, choices_for, fit_policy
+from plr.timeline.fit import Labelled, fit_policy, values_to_try
 from plr.timeline.layer import SOURCE
 from plr.timeline.requests import timeline
 from published_decoder import PublishedDecoder
@@ -60,7 +60,7 @@ def variants(case, model, on, peer):
     held, own = [Labelled(evidence[name], labels[name].segments) for name in held_ids], refiner.bundle.manifest.policy
 
     def fitted(start, **more):
-        return fit_policy(held, start, {**choices_for(start, held), "fusion": (), **more})
+        return fit_policy(held, start, {**values_to_try(start, held), "fusion": (), **more})
 
     # The source's Top-K is its protocol's number of activities, and so is this one.
     most = round(float(np.median([len(recording.truth) for recording in held])))

@@ -9,17 +9,16 @@ from plr.core.annotations import Segment
 from plr.core.errors import InputError
 from plr.core.grid import TimeGrid
 from plr.schemas.base import parse
-from plr.schemas.records import Policy, Scale
-from plr.schemas.records import Records as RecordsTask
+from plr.schemas.records import Policy, Records, Scale
 from plr.timeline import stages
 from plr.timeline.chain import best_timeline
 from plr.timeline.class_priors import learn_class_priors, order_scores
 from plr.timeline.decoders import _best_runs, transition_matrix, viterbi
-from plr.timeline.fit import Labelled, fit_any, measure
+from plr.timeline.fit import Labelled, fit_posterior_policy, score_policy
 from plr.timeline.layer import SOURCE, records_of
 from plr.timeline.requests import given_evidence
 from plr.timeline.smoothing import fuse, lbsa_weights, moving_mean, moving_median
-from plr.timeline.types import Posteriors, Records
+from plr.timeline.types import Posteriors, ScoredSpans
 
 CLASSES = ["background", *"abcde"]
 seeds = st.integers(0, 2**32 - 1)
@@ -147,7 +146,7 @@ def test_learnt_durations_keep_touching_repetitions_apart_and_long_bouts_whole()
 
 
 def test_a_timeline_keeps_touching_detections_and_drops_the_one_that_covers_both():
-    found = Records.of([(0, 10.4, 0, 0.8), (10, 20, 0, 0.8), (0, 20, 0, 0.7), (30, 40, 0, 0.05)])
+    found = ScoredSpans.of([(0, 10.4, 0, 0.8), (10, 20, 0, 0.8), (0, 20, 0, 0.7), (30, 40, 0, 0.05)])
 
     timeline = best_timeline(found, np.ones((4, 2)), np.zeros((1, 1)), 0.3)
 
@@ -157,7 +156,7 @@ def test_a_timeline_keeps_touching_detections_and_drops_the_one_that_covers_both
 
 
 def test_the_usual_order_settles_a_close_call():
-    found = Records.of([(0, 10, 0, 0.99), (10, 20, 1, 0.6), (10, 20, 2, 0.7)])
+    found = ScoredSpans.of([(0, 10, 0, 0.99), (10, 20, 1, 0.6), (10, 20, 2, 0.7)])
     order = np.array([[0, 1.0, -1], [0, 0, 0], [0, 0, 0]])
 
     assert [best_timeline(found, np.ones((3, 2)), weight * order, 0.3).labels[1] for weight in (0, 1)] == [2, 1]
@@ -175,12 +174,12 @@ def test_snap_follows_the_signal_and_restores_an_inverted_record():
     times = np.arange(1000) / 10
     magnitude, grid = np.tanh(times - 30) - 2 * np.tanh(times - 70), TimeGrid(10, 0)
 
-    assert stages.snap(Records.of([(24, 80, 0, 1)]), magnitude, grid, 15).spans[0] == pytest.approx([30, 70])
-    assert stages.snap(Records.of([(65, 75, 0, 1)]), magnitude, grid, 15).spans.tolist() == [[65, 75]]
+    assert stages.snap(ScoredSpans.of([(24, 80, 0, 1)]), magnitude, grid, 15).spans[0] == pytest.approx([30, 70])
+    assert stages.snap(ScoredSpans.of([(65, 75, 0, 1)]), magnitude, grid, 15).spans.tolist() == [[65, 75]]
 
 
 def test_overlaps_and_top_k_by_hand():
-    records = Records.of([(0, 10, 0, 0.5), (8, 20, 1, 0.9), (18, 30, 1, 0.1), (28, 40, 2, 0.2), (50, 60, 1, 0.8)])
+    records = ScoredSpans.of([(0, 10, 0, 0.5), (8, 20, 1, 0.9), (18, 30, 1, 0.1), (28, 40, 2, 0.2), (50, 60, 1, 0.8)])
 
     resolved = stages.resolve_overlaps(records)
 
@@ -206,7 +205,7 @@ def test_records_are_in_order_inside_the_recording_and_never_overlap(seed, steps
 def test_a_timeline_of_any_detections_has_no_overlaps(seed, count):
     rng = np.random.default_rng(seed)
     edges = rng.uniform(0, 50, (count, 1)) + rng.exponential(5, (count, 1)) * [0, 1]
-    found = Records(edges, rng.integers(3, size=count), rng.random(count))
+    found = ScoredSpans(edges, rng.integers(3, size=count), rng.random(count))
 
     timeline = best_timeline(found, rng.random((count, 2)), rng.normal(size=(3, 3)), 0.1)
 
@@ -226,7 +225,7 @@ def test_a_fitted_policy_beats_the_default_on_new_recordings():
     wrong = np.random.default_rng(0).random(500) < 0.15
     new = [noisy(3), noisy(4)]
 
-    assert measure(new, Policy()).f1 < 0.5 < 0.9 < measure(new, fit_any([noisy(1), noisy(2)])).f1
+    assert score_policy(new, Policy()).f1 < 0.5 < 0.9 < score_policy(new, fit_posterior_policy([noisy(1), noisy(2)])).f1
 
 
 @pytest.mark.parametrize(
@@ -244,4 +243,4 @@ def test_a_fitted_policy_beats_the_default_on_new_recordings():
 )
 def test_bad_options_name_their_cause(fields, cause):
     with pytest.raises(InputError, match=cause):
-        parse(RecordsTask, fields)
+        parse(Records, fields)

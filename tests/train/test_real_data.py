@@ -41,8 +41,8 @@ def salads(real_data, tmp_path_factory):
 
 
 def detections(video):
-    spans, labels, scores = (column.tolist() for column in video.made_by.detections(video))
-    classes = video.made_by.spec.classes
+    spans, labels, scores = (column.tolist() for column in video.pipeline.detections(video))
+    classes = video.pipeline.spec.classes
     return Video(
         [Segment(*span, classes[label], score) for span, label, score in zip(spans, labels, scores, strict=True)]
     )
@@ -67,10 +67,10 @@ def test_refining_keeps_a_floor(salads, error, floor):
     rng, overlaps = np.random.default_rng(0), []
 
     for name, video in encoded["plr"].items():
-        spec, true = video.made_by.spec, spans_of(truth[name].segments)
+        spec, true = video.pipeline.spec, spans_of(truth[name].segments)
         labels = np.array([spec.classes.index(segment.label) for segment in truth[name].segments])
         rough = roughen(true, rng.normal(0, error, true.shape), video.extent)
-        moved = video.made_by.move(video, rough, labels, error or 0.1, spec.calibration.evidence_scale)
+        moved = video.pipeline.move(video, rough, labels, error or 0.1, spec.calibration.evidence_scale)
         overlaps += tiou(moved.spans, true).tolist()
 
     assert np.mean(overlaps) > floor

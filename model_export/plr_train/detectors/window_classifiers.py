@@ -14,9 +14,9 @@ from plr.engine.network import Network
 from plr.inputs.signals.features import samples_in, windows_at
 from plr.schemas.models import SignalFeatureSpec
 from plr.schemas.records import Policy
-from plr.timeline.fit import Labelled, choices_for, fit_policy
+from plr.timeline.fit import Labelled, fit_policy, values_to_try
 from plr.timeline.stages import cut_out
-from plr.timeline.types import Records
+from plr.timeline.types import ScoredSpans
 from plr_train.data.augment import on_device
 from plr_train.data.dataset import Dataset
 from plr_train.data.video import LabelledVideo
@@ -77,7 +77,7 @@ class WindowSampler:
         for index, video in enumerate(videos):
             # Overlapping labels become one hole each.
             holes = np.maximum.accumulate(video.spans[np.argsort(video.spans[:, 0])], axis=0)
-            gaps = cut_out(Records.of([(-0.5, video.rows - 0.5, 0, 0)]), holes).spans
+            gaps = cut_out(ScoredSpans.of([(-0.5, video.rows - 0.5, 0, 0)]), holes).spans
             states = np.concatenate([video.labels + 1, np.zeros(len(gaps))])
             tables.append(np.column_stack([np.concatenate([video.spans, gaps]), states, np.full(len(states), index)]))
         table = np.concatenate(tables)
@@ -128,7 +128,7 @@ class WindowClassifiers(Detector):
     def fit_policy(recordings: Sequence[Labelled], policy: Policy) -> Policy:
         """How the posteriors become detections."""
         start = policy.changed(decoder="durations", min_confidence=0)
-        choices = {**choices_for(start, recordings), "min_confidence": ()}
+        choices = {**values_to_try(start, recordings), "min_confidence": ()}
         return fit_policy(recordings, start, choices).changed(decoder="detections")
 
     def signature(self, latent: Tensor) -> Signature:

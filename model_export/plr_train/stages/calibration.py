@@ -6,9 +6,9 @@ from dataclasses import replace
 from plr.engine.evidence import own_evidence
 from plr.engine.manifest import ModelSpec
 from plr.schemas.models import RecordReport, Report
-from plr.timeline.fit import Labelled, choices_for, fit_policy, measure
+from plr.timeline.fit import Labelled, fit_policy, score_policy, values_to_try
 from plr.timeline.requests import as_segments
-from plr.timeline.types import Records
+from plr.timeline.types import ScoredSpans
 from plr_train.model import DETECTORS
 from plr_train.stages.confidence import fit_confidence
 from plr_train.stages.held_out import HeldOut, measure_edges
@@ -38,8 +38,8 @@ def calibrate(for_edges: Sequence[HeldOut], for_confidence: Sequence[HeldOut], s
     policy = spec.policy.changed(min_confidence=floor)
     if has_labels:
         recordings = _with_truth(for_confidence, spec)
-        policy = fit_policy(recordings, policy, choices_for(policy, recordings))
-        counts = measure(recordings, policy)
+        policy = fit_policy(recordings, policy, values_to_try(policy, recordings))
+        counts = score_policy(recordings, policy)
         records = RecordReport(micro_f1=counts.f1, matched_iou=counts.matched_iou)
 
     report = Report(
@@ -55,9 +55,9 @@ def calibrate(for_edges: Sequence[HeldOut], for_confidence: Sequence[HeldOut], s
 
 def _with_spec(held: Sequence[HeldOut], spec: ModelSpec) -> list[HeldOut]:
     """The same videos and networks, with what has been fitted since."""
-    return [replace(item, video=replace(item.video, made_by=item.pipeline.under(spec))) for item in held]
+    return [replace(item, video=replace(item.video, pipeline=item.pipeline.with_spec(spec))) for item in held]
 
 
 def _with_truth(held: Sequence[HeldOut], spec: ModelSpec) -> list[Labelled]:
-    truths = (as_segments(Records(item.spans_s, item.labels, item.labels * 0.0), spec.classes) for item in held)
+    truths = (as_segments(ScoredSpans(item.spans_s, item.labels, item.labels * 0.0), spec.classes) for item in held)
     return [Labelled(own_evidence(item.video), t) for item, t in zip(_with_spec(held, spec), truths, strict=True)]

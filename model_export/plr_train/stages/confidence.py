@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from plr.core.arrays import FloatArray
 from plr.core.segments import RIGHT_TIOU
 from plr.engine.manifest import Calibration, Logistic
-from plr.engine.pipeline import Moved
 from plr.metrics.detection import claims
 from plr.metrics.refinement import auroc, calibration_error, is_right, roughen
+from plr.refining.moved import Moved
 from plr.schemas.models import ConfidenceReport
 from plr_train.stages.held_out import HeldOut
 

@@ -14,8 +14,9 @@ from plr.core.arrays import FloatArray, IntArray
 from plr.core.segments import class_overlaps, tiou
 from plr.engine.latent import Latent
 from plr.engine.manifest import ModelSpec
-from plr.engine.pipeline import Encoded, Moved, Pipeline
+from plr.engine.pipeline import Encoded, Pipeline
 from plr.metrics.refinement import change_in_tiou, roughen
+from plr.refining.moved import Moved
 from plr.schemas.models import EdgeReport
 from plr.schemas.tasks import DEFAULT_TOLERANCE
 from plr_train.data.video import LabelledVideo
@@ -41,7 +42,7 @@ class HeldOut:
 
     @property
     def pipeline(self) -> Pipeline:
-        return self.video.made_by
+        return self.video.pipeline
 
     def overlaps(self, moved: Moved) -> FloatArray:
         return class_overlaps(moved.spans, moved.labels, self.spans_s, self.labels)

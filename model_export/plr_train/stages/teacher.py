@@ -16,7 +16,7 @@ from plr.core.segments import distinct, tiou
 from plr.engine.latent import grouped
 from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Pipeline
-from plr.refining.weights import awl_weight
+from plr.refining.moved import awl_weight
 from plr_train.data.dataset import Dataset
 from plr_train.data.video import LabelledVideo, class_counts
 from plr_train.model import Learner, Model, TorchNetwork

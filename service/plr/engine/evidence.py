@@ -16,20 +16,20 @@ from plr.schemas.records import Policy, Scale
 from plr.schemas.tasks import DEFAULT_TOLERANCE
 from plr.timeline.layer import Evidence, decode_runs
 from plr.timeline.requests import check_length, given_evidence
-from plr.timeline.types import Posteriors, Records
+from plr.timeline.types import Posteriors, ScoredSpans
 
 
 def own_evidence(video: Encoded) -> Evidence:
-    pipeline, spec = video.made_by, video.made_by.spec
+    pipeline, spec = video.pipeline, video.pipeline.spec
     posteriors = cache(partial(pipeline.posteriors, video))
 
-    def scored(candidates: Records) -> tuple[Records, FloatArray]:
+    def scored(candidates: ScoredSpans) -> tuple[ScoredSpans, FloatArray]:
         moved = pipeline.rescore(video, candidates, spec.calibration.evidence_scale)
-        return Records(moved.spans, moved.labels, spec.calibration.detected(moved.confidence_logits)), moved.std
+        return ScoredSpans(moved.spans, moved.labels, spec.calibration.detected(moved.confidence_logits)), moved.std
 
     found = cache(lambda: scored(pipeline.detections(video)))
 
-    def detections(policy: Policy) -> tuple[Records, FloatArray]:
+    def detections(policy: Policy) -> tuple[ScoredSpans, FloatArray]:
         own = posteriors()
         return scored(decode_runs(own, spec.classes, policy).within(video.extent)) if own else found()
 
@@ -55,10 +55,10 @@ def callers_evidence(
     return evidence, policy
 
 
-def _refined(video: Encoded, classes: Sequence[str], records: Records) -> Records:
-    spec = video.made_by.spec
+def _refined(video: Encoded, classes: Sequence[str], records: ScoredSpans) -> ScoredSpans:
+    spec = video.pipeline.spec
     labels = np.array([spec.classes.index(name) for name in classes])[records.labels]
-    moved = video.made_by.move(video, records.spans, labels, DEFAULT_TOLERANCE, spec.calibration.evidence_scale)
+    moved = video.pipeline.move(video, records.spans, labels, DEFAULT_TOLERANCE, spec.calibration.evidence_scale)
     spans = keep_layout(records.spans, moved.spans, moved.std)
     # Edges that touch may have come to differ by rounding.
     spans[1:, 0] = np.maximum(spans[1:, 0], spans[:-1, 1])

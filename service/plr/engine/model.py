@@ -52,6 +52,6 @@ class Model:
         if isinstance(recording, Recording):
             values, grid, _ = recording.features(self.input)
             return self.pipeline.open(values, grid)
-        if recording.made_by is not self.pipeline:
+        if recording.pipeline is not self.pipeline:
             raise InputError("this video was encoded by another Refiner; encode it again with this one")
         return recording

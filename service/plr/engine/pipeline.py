@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,11 +27,11 @@ from plr.engine.posteriors import window_posteriors
 from plr.inputs.signals.features import Trace
 from plr.refining.candidates import unchanged, unusable
 from plr.refining.layout import keep_layout
-from plr.refining.weights import awl_weight
+from plr.refining.moved import Moved, awl_weight
 from plr.schemas.replies import Interval, RefinedSegment
 from plr.schemas.tasks import DEFAULT_TOLERANCE, Detect, Refine
 from plr.timeline.layer import decode_runs
-from plr.timeline.types import Posteriors, Records
+from plr.timeline.types import Posteriors, ScoredSpans
 
 
 @dataclass(frozen=True)
@@ -41,27 +41,12 @@ class Encoded:
     latent: Latent
     grid: TimeGrid
     extent: tuple[float, float]
-    made_by: "Pipeline"
+    pipeline: "Pipeline"
     trace: Trace | None = None
 
     @property
     def nbytes(self) -> int:
         return self.latent.nbytes + (self.trace.samples.nbytes if self.trace else 0)
-
-
-class Moved(NamedTuple):
-    """The refiner's result for N segments, in seconds and before calibration."""
-
-    given: FloatArray
-    spans: FloatArray
-    std: FloatArray
-    labels: IntArray
-    predicted: IntArray
-    confidence_logits: FloatArray
-    mie: FloatArray
-
-    def take(self, indices: IntArray | slice) -> "Moved":
-        return Moved._make(column[indices] for column in self)
 
 
 class Pipeline:
@@ -70,7 +55,7 @@ class Pipeline:
         self._class_index = {name: index for index, name in enumerate(spec.classes)}
         self._draws = fixed_draws(spec.synthesis)
 
-    def under(self, spec: ModelSpec) -> "Pipeline":
+    def with_spec(self, spec: ModelSpec) -> "Pipeline":
         return Pipeline(self._network, spec)
 
     def open(self, array: NDArray[Any], grid: TimeGrid) -> Encoded:
@@ -143,14 +128,14 @@ class Pipeline:
         kept = np.flatnonzero(confidence >= floor)
         return self._segments([None] * len(kept), found.take(kept), confidence[kept], task.progress)
 
-    def detections(self, video: Encoded) -> Records:
+    def detections(self, video: Encoded) -> ScoredSpans:
         """The detector's own segments, with its scores. A class of -1 is none."""
         if scales := self.posteriors(video):
             return decode_runs(scales, self.spec.classes, self.spec.policy).within(video.extent)
         decoding = self.spec.decoding
         proposed = propose(self._network, video.latent.whole(), decoding)
         rows, labels, scores = decode(*proposed, len(video.latent), decoding)
-        return Records(video.grid.to_seconds(rows), labels, scores).within(video.extent)
+        return ScoredSpans(video.grid.to_seconds(rows), labels, scores).within(video.extent)
 
     def posteriors(self, video: Encoded) -> list[Posteriors]:
         """The network's own class chances over time. A detector of spans has none."""
@@ -159,7 +144,7 @@ class Pipeline:
     def find(self, video: Encoded, evidence_scale: float) -> Moved:
         return self.rescore(video, self.detections(video), evidence_scale)
 
-    def rescore(self, video: Encoded, detections: Records, evidence_scale: float) -> Moved:
+    def rescore(self, video: Encoded, detections: ScoredSpans, evidence_scale: float) -> Moved:
         """Refined, the most confident first. The logit of the detector's score joins their logits."""
         spans, labels, scores = detections
         moved = self.move(video, spans, labels, DEFAULT_TOLERANCE, evidence_scale)

@@ -7,7 +7,7 @@ from plr.core.progress import counted
 from plr.engine.manifest import ModelSpec
 from plr.engine.network import Network
 from plr.inputs.signals.features import Trace, windows_at
-from plr.timeline.types import Posteriors, Records
+from plr.timeline.types import Posteriors, ScoredSpans
 
 _SAMPLES_AT_ONCE = 2**15
 
@@ -29,7 +29,7 @@ def window_posteriors(network: Network, spec: ModelSpec, trace: Trace | None) ->
     return [Posteriors(chances[:, scale], grid) for scale in range(len(lengths))]
 
 
-def posteriors_of(found: Records, classes: int, rows: int, grid: TimeGrid) -> Posteriors:
+def posteriors_of(found: ScoredSpans, classes: int, rows: int, grid: TimeGrid) -> Posteriors:
     """For a detector: at each row, each class has the confidence of its best detection there."""
     values = np.zeros((rows, 1 + classes), np.float32)
     ranges = np.ceil(grid.to_rows(found.spans)).clip(0).astype(int)

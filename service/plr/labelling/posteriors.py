@@ -13,7 +13,7 @@ from plr.inputs.folder import RecordingFolder
 from plr.inputs.recording import ModelInput
 from plr.schemas.base import parse
 from plr.schemas.records import Policy, Records
-from plr.timeline.fit import Labelled, fit_any, measure
+from plr.timeline.fit import Labelled, fit_posterior_policy, score_policy
 from plr.timeline.requests import given_evidence
 
 log = logging.getLogger(__name__)
@@ -52,8 +52,10 @@ class PosteriorFolders:
                 recordings.append(Labelled(evidence, video.segments))
         if not any(s.label in recording.evidence.classes for recording in recordings for s in recording.truth):
             raise InputError(f"--fit has no segment of these classes in a recording of {self.first}; check the names")
-        policy = fit_any(recordings)
+        policy = fit_posterior_policy(recordings)
         log.info(
-            "Fitted a policy on %d recordings, where its F1 is %.3f.", len(recordings), measure(recordings, policy).f1
+            "Fitted a policy on %d recordings, where its F1 is %.3f.",
+            len(recordings),
+            score_policy(recordings, policy).f1,
         )
         return policy

@@ -7,14 +7,14 @@ usual each step from one class to the next is. A record's confidence is the shar
 import numpy as np
 
 from plr.core.arrays import FloatArray, IntArray
-from plr.timeline.types import Records
+from plr.timeline.types import ScoredSpans
 
 # Neighbours may overlap by this share of their lengths, and then meet in between.
 _OVERLAP_SHARE = 0.15
 _MIN_CONFIDENCE = 0.01
 
 
-def best_timeline(found: Records, std: FloatArray, order: FloatArray, floor: float) -> Records:
+def best_timeline(found: ScoredSpans, std: FloatArray, order: FloatArray, floor: float) -> ScoredSpans:
     """`std` [N, 2] is each edge's uncertainty and `order` [C, C] scores a class after another."""
     std, found = std[likely := found.confidence > _MIN_CONFIDENCE], found.take(likely)
     middles = found.spans + _OVERLAP_SHARE * np.diff(found.spans) * [1, -1]

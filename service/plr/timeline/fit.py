@@ -23,7 +23,7 @@ class Labelled(NamedTuple):
     truth: Sequence[Segment]
 
 
-def measure(recordings: Sequence[Labelled], policy: Policy) -> Counts:
+def score_policy(recordings: Sequence[Labelled], policy: Policy) -> Counts:
     found = (as_segments(records_of(evidence, policy), evidence.classes) for evidence, _ in recordings)
     truth = {str(index): Video(recording.truth) for index, recording in enumerate(recordings)}
     return score_records(truth, dict(zip(truth, map(Video, found), strict=True))).total
@@ -34,7 +34,7 @@ def fit_policy(recordings: Sequence[Labelled], start: Policy, choices: _FieldVal
     margin = 0.1 / math.sqrt(max(sum(len(recording.truth) for recording in recordings), 1))
 
     def merit(policy: Policy) -> float:
-        counts = measure(recordings, policy)
+        counts = score_policy(recordings, policy)
         return counts.f1 * (1 + counts.matched_iou) / 2
 
     policy, best = start, merit(start)
@@ -49,15 +49,15 @@ def fit_policy(recordings: Sequence[Labelled], start: Policy, choices: _FieldVal
     return policy
 
 
-def fit_any(recordings: Sequence[Labelled]) -> Policy:
+def fit_posterior_policy(recordings: Sequence[Labelled]) -> Policy:
     """For posteriors: the better of the two decoders, each fitted."""
     priors = learn_class_priors(recording.truth for recording in recordings)
     starts = Policy(decoder="durations", habits=priors), Policy()
-    fitted = (fit_policy(recordings, start, choices_for(start, recordings)) for start in starts)
-    return max(fitted, key=lambda policy: measure(recordings, policy).f1)
+    fitted = (fit_policy(recordings, start, values_to_try(start, recordings)) for start in starts)
+    return max(fitted, key=lambda policy: score_policy(recordings, policy).f1)
 
 
-def choices_for(policy: Policy, recordings: Sequence[Labelled]) -> _FieldValues:
+def values_to_try(policy: Policy, recordings: Sequence[Labelled]) -> _FieldValues:
     """For its decoder. Top-K is never among them, and no limit on length can pass the labels' own."""
     if policy.decoder == "detections":
         return {"order": (0.0, 0.75, 1.5), "min_confidence": (0.2, 0.3, 0.4, 0.5)}

@@ -14,7 +14,7 @@ from plr.timeline.chain import best_timeline
 from plr.timeline.class_priors import order_scores
 from plr.timeline.decoders import decode_durations, transition_matrix, viterbi
 from plr.timeline.smoothing import fuse, moving_mean, moving_median, odd_width
-from plr.timeline.types import Posteriors, Records
+from plr.timeline.types import Posteriors, ScoredSpans
 
 # The published constants, which suit three long bouts of sport in a recording.
 SOURCE = Policy.model_validate(
@@ -43,11 +43,11 @@ class Evidence:
     scales: Callable[[], Sequence[Posteriors]]
     trace: Trace | None = None
     # These two need a model. Detections come with the uncertainty of their edges.
-    detections: Callable[[Policy], tuple[Records, FloatArray]] | None = None
-    refine: Callable[[Records], Records] | None = None
+    detections: Callable[[Policy], tuple[ScoredSpans, FloatArray]] | None = None
+    refine: Callable[[ScoredSpans], ScoredSpans] | None = None
 
 
-def decode_runs(scales: Sequence[Posteriors], classes: Sequence[str], policy: Policy) -> Records:
+def decode_runs(scales: Sequence[Posteriors], classes: Sequence[str], policy: Policy) -> ScoredSpans:
     """The runs of each class, with their mean posterior."""
     values, grid = fuse(scales, policy.fusion)
     mean, median = (odd_width(seconds, grid.rate) for seconds in (policy.mean_seconds, policy.median_seconds))
@@ -63,10 +63,10 @@ def decode_runs(scales: Sequence[Posteriors], classes: Sequence[str], policy: Po
     means = np.add.reduceat(values, firsts, dtype=np.float64)[np.arange(len(states)), states] / np.diff(steps)[:, 0]
     padding = 0.5 if policy.padding is None else policy.padding * grid.rate
     spans = grid.to_seconds(steps + np.array([-padding, padding - 1]))
-    return Records(spans, states - 1, means.clip(max=1)).take(states > 0)
+    return ScoredSpans(spans, states - 1, means.clip(max=1)).take(states > 0)
 
 
-def records_of(evidence: Evidence, policy: Policy) -> Records:
+def records_of(evidence: Evidence, policy: Policy) -> ScoredSpans:
     """In order of time, and without overlaps."""
     if policy.decoder != "detections":
         records = decode_runs(evidence.scales(), evidence.classes, policy)

@@ -8,14 +8,13 @@ from plr.core.annotations import Segment
 from plr.core.errors import InputError, quoted
 from plr.core.names import BACKGROUND
 from plr.inputs.signals.features import Trace
-from plr.schemas.records import Policy, Record, Scale, Timeline
-from plr.schemas.records import Records as RecordsTask
+from plr.schemas.records import Policy, Record, Records, Scale, Timeline
 from plr.schemas.replies import Interval
 from plr.timeline.layer import SOURCE, Evidence, records_of
-from plr.timeline.types import Posteriors, Records
+from plr.timeline.types import Posteriors, ScoredSpans
 
 
-def policy_of(options: RecordsTask, fitted: Policy) -> Policy:
+def policy_of(options: Records, fitted: Policy) -> Policy:
     source = SOURCE.changed(habits=fitted.habits)
     presets = {"fitted": fitted, "source": source, "source-relaxed": source.changed(top_k=0)}
     floor = {} if options.min_confidence is None else {"min_confidence": options.min_confidence}
@@ -44,7 +43,7 @@ def check_length(what: str, ends: Sequence[float], scales: Sequence[Scale]) -> N
         raise InputError(f"{what} end at {min(ends):g} s and at {max(ends):g} s; check the hop and the rate")
 
 
-def as_segments(records: Records, classes: Sequence[str]) -> list[Segment]:
+def as_segments(records: ScoredSpans, classes: Sequence[str]) -> list[Segment]:
     return [Segment(start, end, classes[int(label)], score) for start, end, label, score in records.rows()]
 
 

@@ -5,12 +5,12 @@ import numpy as np
 from plr.core.arrays import FloatArray
 from plr.core.grid import TimeGrid
 from plr.timeline.smoothing import moving_mean, odd_width
-from plr.timeline.types import Records
+from plr.timeline.types import ScoredSpans
 
 _ENERGY_SECONDS = 2.0
 
 
-def merge_gaps(records: Records, gap: float) -> Records:
+def merge_gaps(records: ScoredSpans, gap: float) -> ScoredSpans:
     """Joins neighbours of one class that are less than `gap` apart."""
     merged: list[list[float]] = []
     for start, end, label, confidence in records.rows():
@@ -18,10 +18,10 @@ def merge_gaps(records: Records, gap: float) -> Records:
             merged[-1] = [merged[-1][0], end, label, (merged[-1][3] + confidence) / 2]
         else:
             merged.append([start, end, label, confidence])
-    return Records.of(merged)
+    return ScoredSpans.of(merged)
 
 
-def snap(records: Records, magnitude: FloatArray, grid: TimeGrid, reach: float) -> Records:
+def snap(records: ScoredSpans, magnitude: FloatArray, grid: TimeGrid, reach: float) -> ScoredSpans:
     """Moves a start to the steepest change of the signal nearby and an end to its steepest fall, however slight."""
     if len(magnitude) < 2:
         return records
@@ -38,7 +38,7 @@ def snap(records: Records, magnitude: FloatArray, grid: TimeGrid, reach: float) 
     return records._replace(spans=np.where(spans[:, :1] < spans[:, 1:], spans, records.spans))
 
 
-def resolve_overlaps(records: Records) -> Records:
+def resolve_overlaps(records: ScoredSpans) -> ScoredSpans:
     """One class's are joined. Of two classes, the later one gives way unless it is the more confident."""
     kept: list[list[float]] = []
     for start, end, label, confidence in records.rows():
@@ -51,20 +51,20 @@ def resolve_overlaps(records: Records) -> Records:
             start = last[1]
         if start < end:
             kept.append([start, end, label, confidence])
-    return Records.of([row for row in kept if row[0] < row[1]])
+    return ScoredSpans.of([row for row in kept if row[0] < row[1]])
 
 
-def cut_out(records: Records, holes: FloatArray) -> Records:
+def cut_out(records: ScoredSpans, holes: FloatArray) -> ScoredSpans:
     """What lies outside `holes` [G, 2], which are in order."""
     pieces = []
     for start, end, *rest in records.rows():
         inside = holes[holes[:, 1].searchsorted(start, "right") : holes[:, 0].searchsorted(end)]
         edges = np.array([start, *inside.ravel(), end]).reshape(-1, 2)
         pieces += [[first, last, *rest] for first, last in edges.tolist() if last - first > 1e-6]
-    return Records.of(pieces)
+    return ScoredSpans.of(pieces)
 
 
-def top_k(records: Records, most: int) -> Records:
+def top_k(records: ScoredSpans, most: int) -> ScoredSpans:
     """Each class's most confident record comes before any class's second. 0 keeps all."""
     ranked = np.argsort(-records.confidence, kind="stable")
     leads = np.isin(np.arange(len(ranked)), np.unique(records.labels[ranked], return_index=True)[1])

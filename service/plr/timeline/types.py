@@ -15,13 +15,13 @@ class Posteriors(NamedTuple):
     grid: TimeGrid
 
 
-class Records(NamedTuple):
+class ScoredSpans(NamedTuple):
     spans: FloatArray  # [N, 2], in seconds
     labels: IntArray  # [N], without the background
     confidence: FloatArray  # [N]
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[float]]) -> "Records":
+    def of(cls, rows: Sequence[Sequence[float]]) -> "ScoredSpans":
         """From (start, end, label, confidence)."""
         table = np.array(rows, np.float64).reshape(-1, 4)
         return cls(table[:, :2], table[:, 2].astype(np.int64), table[:, 3])
@@ -30,9 +30,9 @@ class Records(NamedTuple):
         """The reverse of `of`, in order of time."""
         return sorted(np.column_stack(self).tolist(), key=lambda row: row[0])
 
-    def within(self, extent: tuple[float, float]) -> "Records":
+    def within(self, extent: tuple[float, float]) -> "ScoredSpans":
         spans = self.spans.clip(*extent)
         return self._replace(spans=spans).take(spans[:, 1] > spans[:, 0])
 
-    def take(self, chosen: IntArray | NDArray[np.bool_]) -> "Records":
-        return Records._make(column[chosen] for column in self)
+    def take(self, chosen: IntArray | NDArray[np.bool_]) -> "ScoredSpans":
+        return ScoredSpans._make(column[chosen] for column in self)
