@@ -16,8 +16,7 @@ import numpy as np
 
 from plr.formats.files import read_annotations
 from plr.inputs.kinds import VideoRecording
-from plr.inputs.video.extractor import Extractor, choose_encoder
-from plr.inputs.video.frames import sample
+from plr.inputs.video import Extractor, choose_encoder, sample
 from plr.schemas.inputs import FeatureOptions
 from plr.settings import Settings
 from plr_train.train import export_frame_encoder

@@ -16,7 +16,7 @@ import plr
 from deployment import PLR, Deployment, free_port
 from plr.core.annotations import Segment, Video
 from plr.formats.files import write_annotations
-from plr.inputs.npy import to_npy
+from plr.inputs.arrays import to_npy
 from workloads import WIDTHS, in_turns, show
 
 _REFERENCE_EVALUATOR = """

@@ -11,7 +11,7 @@ from deployment import PLR, Deployment
 from plr.cli.terminal import print_table
 from plr.core.annotations import Segment, Video
 from plr.formats.files import write_annotations
-from plr.inputs.npy import to_npy
+from plr.inputs.arrays import to_npy
 from workloads import CLASSES, GRID
 
 # Rows of one video, its candidates, videos of 100 labels, and samples of a signal.

@@ -19,8 +19,7 @@ from plr.core.annotations import Segment, Video
 from plr.core.errors import InputError
 from plr.formats.files import WRITTEN, dumps, format_of, read_annotations
 from plr.formats.options import FormatOptions
-from plr.inputs.arrays import read_feature_table
-from plr.inputs.npy import map_npy, to_npy
+from plr.inputs.arrays import map_npy, read_feature_table, to_npy
 from plr.inputs.signals.features import features_of
 from plr.inputs.signals.table import SignalTable
 from plr.labelstudio.config import Config, ready_config

@@ -16,8 +16,8 @@ from pydantic_core import to_json
 
 from plr.calls import TaskCalls
 from plr.core.errors import ConflictError, InputError, NotFoundError, PlrError, UnavailableError
+from plr.inputs.arrays import to_npy
 from plr.inputs.kinds import VideoRecording
-from plr.inputs.npy import to_npy
 from plr.inputs.recording import Recording
 from plr.schemas.base import parse
 from plr.schemas.inputs import GridOptions, InputOptions

@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import overload
 
-from plr.core.cancel import cancellable
 from plr.core.errors import InputError, errors_about
-from plr.core.progress import counted
+from plr.core.progress import cancellable, counted
 from plr.engine.evidence import callers_evidence, own_evidence
 from plr.engine.model import Model
 from plr.engine.pipeline import Encoded

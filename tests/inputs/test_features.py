@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 from helpers import lying_npy, npy
 from plr import InputError
 from plr.core.tables import find_columns
-from plr.inputs.arrays import read_archived, read_feature_table
+from plr.inputs.arrays import map_npy, open_npy, read_archived, read_feature_table
 from plr.inputs.folder import RecordingFolder
-from plr.inputs.npy import map_npy, open_npy
 
 ARRAY = np.arange(12).reshape(4, 3)
 

@@ -7,7 +7,7 @@ import pytest
 
 from clips import write_colour_encoder, write_video
 from plr.core.errors import InputError
-from plr.inputs.video.frames import duration, sample
+from plr.inputs.video import duration, sample
 
 
 def cut_at(seconds):

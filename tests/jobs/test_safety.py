@@ -16,7 +16,7 @@ from sites import features
 
 import plr
 from helpers import npy, program, until
-from plr.core.cancel import check_cancelled
+from plr.core.progress import check_cancelled
 from plr.server.guard import Guard
 from plr.server.server import Server
 from plr.settings import Settings

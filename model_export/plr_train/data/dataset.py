@@ -12,8 +12,8 @@ from plr.core.annotations import Annotations, spans_of
 from plr.core.arrays import FloatArray, IntArray, as_features
 from plr.core.errors import InputError, errors_about, try_each
 from plr.core.grid import GridRule, TimeGrid, resized_grid, rows_at
+from plr.inputs.arrays import open_npy
 from plr.inputs.folder import RecordingFolder, Shape, Shapes, check_durations, implied_rate
-from plr.inputs.npy import open_npy
 from plr.inputs.recording import ModelInput
 from plr.schemas.models import SignalFeatureSpec, VideoFeatureSpec
 from plr_train.data.segments import usable_segments

@@ -9,7 +9,7 @@ import numpy as np
 from plr.core.annotations import Segment
 from plr.core.arrays import FloatArray, IntArray
 from plr.core.grid import TimeGrid, interpolate
-from plr.inputs.npy import open_npy
+from plr.inputs.arrays import open_npy
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,36 @@
-"""How long work tells whoever started it how far it has come."""
+"""How long work says how far it has come, and stops once nobody waits for it."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Event
 from typing import TypeVar
 
-from plr.core.cancel import check_cancelled
-
+_cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
 T = TypeVar("T")
 # Takes a title, how much is done and in all, and a note.
 Progress = Callable[[str, int, int, str], None]
 _watcher: ContextVar[Progress | None] = ContextVar("watcher", default=None)
+
+
+class Cancelled(BaseException):
+    """No `Exception`, so that nothing on its way up takes it for a failure of the input or the model."""
+
+
+@contextmanager
+def cancellable() -> Iterator[Event]:
+    """Setting the event cancels the work inside this block, also in threads that copy its context."""
+    token = _cancelled.set(event := Event())
+    try:
+        yield event
+    finally:
+        _cancelled.reset(token)
+
+
+def check_cancelled() -> None:
+    """Call it between the steps of long work, where stopping leaves nothing half written."""
+    if (event := _cancelled.get()) and event.is_set():
+        raise Cancelled
 
 
 @contextmanager

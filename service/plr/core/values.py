@@ -49,6 +49,13 @@ def seconds(value: object, name: str) -> float:
     return number(value, name)
 
 
+def frames_of(start: float, end: float, fps: float, duration: float | None = None) -> tuple[int, int]:
+    """The first and the last, from 1 and within the video. Label Studio's editor loses regions that have any other."""
+    most = max(round(duration * fps), 1) if duration else None
+    first = min(max(round(start * fps) + 1, 1), most or 2**62)
+    return first, min(max(first, round(end * fps)), most or 2**62)
+
+
 def trained_on(value: object) -> TrainedOn | None:
     word = text(value, TRAINED_ON_FIELD)
     for kind in TRAINED_ON:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from plr.core.arrays import FloatArray, IntArray
-from plr.core.cancel import check_cancelled
+from plr.core.progress import check_cancelled
 from plr.engine.latent import TILE_ROWS, Latent, grouped
 from plr.engine.manifest import CHUNK_ROWS
 from plr.engine.network import MOST_SPANS, Refined

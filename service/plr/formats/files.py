@@ -14,8 +14,8 @@ from plr.core.files import write_file
 from plr.core.names import look_alikes, without_ending
 from plr.core.tables import HEAD_CHARACTERS, find_export, read_text
 from plr.formats import activitynet, boris, elan, label_studio, table, text, via
+from plr.formats.label_studio import Kind
 from plr.formats.options import FormatOptions
-from plr.formats.regions import Kind
 from plr.inputs.signals.table import SignalTable, signal_tables
 
 log = logging.getLogger(__name__)

@@ -1,23 +1,26 @@
-"""Label Studio's exports: JSON, JSON-MIN and CSV, of video timelines, audio and time series."""
+"""Label Studio's regions of video timelines, audio and time series, and its exports: JSON, JSON-MIN and CSV."""
 
 import copy
 import json
 import logging
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
 
 from plr.core.annotations import Annotations, Segment, Video
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import name_in_url
 from plr.core.tables import find_export
-from plr.core.values import leave_out_points, number, parse_json
+from plr.core.values import frames_of, leave_out_points, number, parse_json, text
 from plr.formats.options import FormatOptions
-from plr.formats.regions import Kind, Value, edges_of, kind_of, labels_of, seconds_of
 
 log = logging.getLogger(__name__)
 
+Kind = Literal["timelinelabels", "labels", "timeserieslabels"]
+Value = dict[str, Any]
+# What can be attached to a region. Its value repeats the region's edges.
+_ATTACHMENTS = {"text", "choices", "taxonomy", "rating", "number", "datetime"}
 FPS = "the frameRate of the project's Video tag (24 if it has none), not the file's own"
 # For each kind, the names in Label Studio's templates: the data's key, the control and the object.
 _NAMES: dict[Kind, tuple[str, str, str]] = {
@@ -30,6 +33,43 @@ _PLACES = ("annotations", "predictions")
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
 
 _Record = dict[str, Any]
+
+
+def kind_of(value: object) -> Kind | None:
+    """None for a value that is no interval in time, such as a choice, a box or a span of text."""
+    if not isinstance(value, dict) or not _ATTACHMENTS.isdisjoint(value):
+        return None
+    if "ranges" in value:
+        return "timelinelabels"
+    if "start" not in value or "end" not in value:
+        return None
+    if "timeserieslabels" in value or "instant" in value:
+        return "timeserieslabels"
+    return "labels" if "labels" in value else None
+
+
+def labels_of(value: Value, kind: Kind) -> list[str]:
+    given = value.get(kind) or []
+    return [label for each in (given if isinstance(given, list) else [given]) if (label := text(each, "label"))]
+
+
+def seconds_of(value: Value, fps: float | None) -> tuple[float, float]:
+    """A timeline counts frames from 1 and includes its last. The other kinds have no `fps`."""
+    if fps is None:
+        if any(isinstance(value[edge], str) and ":" in value[edge] for edge in ("start", "end")):
+            raise InputError(f"start is {value['start']!r:.40}, a time of day; label on a time column of seconds")
+        return number(value["start"], "start"), number(value["end"], "end")
+    if not isinstance(ranges := value["ranges"], list) or len(ranges) != 1 or not isinstance(ranges[0], dict):
+        raise InputError("a region has no single range of frames; export it again")
+    return (number(ranges[0].get("start"), "start") - 1) / fps, number(ranges[0].get("end"), "end") / fps
+
+
+def edges_of(start: float, end: float, fps: float | None, duration: float | None = None) -> Value:
+    """The part of a value that `seconds_of` reads."""
+    if fps is None:
+        return {"start": start, "end": end}
+    first, last = frames_of(start, end, fps, duration)
+    return {"ranges": [{"start": first, "end": last}]}
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,8 @@ import numpy as np
 from plr.core.annotations import Annotations, Segment, Video
 from plr.core.errors import InputError, errors_about
 from plr.core.names import BACKGROUND, clean
-from plr.core.values import seconds, text
+from plr.core.values import frames_of, seconds, text
 from plr.formats.options import FormatOptions
-from plr.formats.regions import frames_of
 
 log = logging.getLogger(__name__)
 

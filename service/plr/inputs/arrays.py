@@ -1,6 +1,7 @@
-"""Feature arrays in other files than .npy: .npz, HDF5 and CSV."""
+"""Feature arrays in files: .npy, .npz, HDF5 and CSV."""
 
 import array
+import io
 import math
 import re
 import zipfile
@@ -9,17 +10,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.lib import format as npy
+from numpy.typing import ArrayLike, NDArray
 
-from plr.core.arrays import check_layout
-from plr.core.errors import InputError, quoted
+from plr.core.arrays import as_array, check_layout
+from plr.core.errors import InputError, errors_about, quoted
 from plr.core.tables import NO_VALUE, Table, as_text, find_table
 from plr.core.values import is_number
-from plr.inputs.npy import read_header
 
+# NumPy itself refuses a header of more than 10,000 bytes.
+_HEADER_BYTES = 16_384
 ARCHIVES, TABLES = (".npz", ".h5", ".hdf5"), (".csv", ".tsv")
 _USUAL_KEYS = ("features", "feats", "feature", "feat", "data")
 _NOT_FEATURES = re.compile(
@@ -27,6 +31,49 @@ _NOT_FEATURES = re.compile(
 )
 # An archived array may expand to this many bytes, or to this many times the size of its file.
 _EXPANDED_BYTES, _EXPANSION = 128 * 10**6, 100
+
+
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], bool, int]:
+    """-> the shape, the type, whether it is in Fortran's order, and the bytes before the values"""
+    stream = io.BytesIO(head := file.read(_HEADER_BYTES))
+    if head.startswith(b"PK"):
+        raise InputError("this is an .npz or other zip archive; give one array, saved with numpy.save")
+    try:
+        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        shape, fortran, dtype = read(stream)
+    except (ValueError, TypeError, SyntaxError, IndexError, RecursionError, TokenError):
+        raise InputError("this is not an .npy array, or its header is damaged; save it with numpy.save") from None
+    return tuple(map(int, shape)), dtype, fortran, stream.tell()
+
+
+def map_npy(file: IO[bytes], width: int | None = None) -> NDArray[Any]:
+    """Map a file into memory, once its header agrees with its size. Only the rows that are used get read."""
+    file.seek(0)
+    shape, dtype, fortran, offset = read_header(file)
+    promised, present = math.prod(shape) * dtype.itemsize, file.seek(0, io.SEEK_END) - offset
+    if promised != present and not dtype.hasobject:
+        raise InputError(
+            f"the .npy header promises {promised:,} bytes of data, for shape {list(shape)}, but there are "
+            f"{present:,}; the file is cut short or damaged, so save it again"
+        )
+    check_layout(shape, dtype, width)
+    if isinstance(file, io.BytesIO):
+        # getvalue shares the buffer, and unlike getbuffer lets the file be closed.
+        return np.ndarray(shape, dtype, file.getvalue(), offset, order="F" if fortran else "C")
+    return np.memmap(file, dtype, "r", offset, shape, "F" if fortran else "C")
+
+
+def open_npy(path: Path, width: int | None = None) -> NDArray[Any]:
+    with errors_about(path), path.open("rb") as file:
+        return map_npy(file, width)
+
+
+def to_npy(features: ArrayLike) -> bytes:
+    array = as_array(features)
+    check_layout(array.shape, array.dtype)
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 from plr.core.errors import InputError, SetupError, errors_about
 from plr.core.files import write_file
+from plr.inputs.arrays import to_npy
 from plr.inputs.kinds import ArrayRecording
-from plr.inputs.npy import to_npy
 from plr.inputs.recording import ModelInput, Recording
 from plr.inputs.signals.features import Trace
 from plr.schemas.base import as_json, parse

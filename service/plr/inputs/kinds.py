@@ -14,14 +14,12 @@ from plr.core.arrays import as_array, check_values
 from plr.core.errors import InputError, quoted
 from plr.core.names import VIDEO_ENDINGS, clean
 from plr.core.tables import find_columns
-from plr.inputs.arrays import ARCHIVES, read_archived, read_feature_table
-from plr.inputs.npy import map_npy
+from plr.inputs.arrays import ARCHIVES, map_npy, read_archived, read_feature_table
 from plr.inputs.recording import ModelInput, NewModel, Recording, Rows
 from plr.inputs.signals.features import array_features, features_of, signal_spec_for, width_of
 from plr.inputs.signals.samples import Signal
 from plr.inputs.signals.table import SignalTable, signal_tables
-from plr.inputs.video.extractor import choose_encoder
-from plr.inputs.video.frames import duration
+from plr.inputs.video import choose_encoder, duration
 from plr.schemas.inputs import InputOptions
 from plr.schemas.models import SignalFeatureSpec
 from plr.settings import Settings

@@ -16,7 +16,7 @@ from plr.core.annotations import Video
 from plr.core.arrays import FloatArray, check_layout
 from plr.core.errors import InputError
 from plr.core.grid import GridRule, TimeGrid, rows_at
-from plr.inputs.video.extractor import ExportEncoder, Extractor
+from plr.inputs.video import ExportEncoder, Extractor
 from plr.schemas.inputs import FeatureOptions, InputOptions, flag_of
 from plr.schemas.models import ModelInfo, SignalFeatureSpec, VideoFeatureSpec
 from plr.settings import Compute

@@ -9,7 +9,7 @@ from typing import Any
 
 from plr.engine.model import Model
 from plr.engine.pipeline import Encoded
-from plr.formats.regions import edges_of, kind_of, labels_of, seconds_of
+from plr.formats.label_studio import edges_of, kind_of, labels_of, seconds_of
 from plr.labelstudio.config import SNAP_MARK
 from plr.schemas.jobs import StudioTask
 from plr.schemas.records import Record

@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr, ValidationError
 from pydantic_core import SchemaValidator, core_schema, from_json
 
-from plr.core.cancel import check_cancelled
 from plr.core.errors import InputError
+from plr.core.progress import check_cancelled
 
 M = TypeVar("M", bound=BaseModel)
 _MAX_CHARACTERS, _MAX_KEYS_CHECKED = 1_000_000, 1000

@@ -18,8 +18,8 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.types import Message
 
-from plr.core.cancel import check_cancelled
 from plr.core.errors import InputError, quoted
+from plr.core.progress import check_cancelled
 from plr.server.guard import AT_END
 from plr.settings import Settings
 

@@ -14,7 +14,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from plr.core.cancel import Cancelled, cancellable
+from plr.core.progress import Cancelled, cancellable
 from plr.settings import Settings
 
 PROBES = ("/health", "/ready")

@@ -21,8 +21,8 @@ from plr.core.errors import NotFoundError, quoted
 from plr.engine.manifest import CHUNK_ROWS
 from plr.engine.model import Model
 from plr.engine.pipeline import Encoded
+from plr.inputs.arrays import to_npy
 from plr.inputs.kinds import KINDS, ArrayRecording
-from plr.inputs.npy import to_npy
 from plr.inputs.recording import MadeBy, Recording
 from plr.schemas.base import as_json
 from plr.schemas.inputs import GridOptions, InputOptions

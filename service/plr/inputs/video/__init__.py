@@ -1,1 +1,0 @@
-"""A video file -> a feature array on a time grid."""
