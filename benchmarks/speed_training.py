@@ -6,7 +6,7 @@ import torch
 import peers
 from plr.cli.options import parse_changes
 from plr.settings import Settings
-from plr_train.data.video import LabelledVideo
+from plr_train.data.videos import LabelledVideo
 from plr_train.options import Options
 from plr_train.stages.loop import torch_device
 from plr_train.stages.schedule import Schedule

@@ -29,11 +29,10 @@ from plr.metrics.detection import score_detections
 from plr.schemas.inputs import InputOptions
 from plr_train.data.dataset import load_dataset
 from plr_train.data.selection import TrainingVideos
-from plr_train.export import load_parts
 from plr_train.model import Model, TorchNetwork
 from plr_train.options import Options
 from plr_train.stages.loop import train_run
-from plr_train.stages.run import part_of
+from plr_train.stages.run import load_parts, part_of
 from plr_train.stages.schedule import Schedule
 from plr_train.stages.teacher import Teacher
 from plr_train.stages.trainer import Trainer

@@ -41,7 +41,7 @@ class Workload:
     def model(self, preset="thumos14"):
         """The bundle's folder."""
         if not (folder := self.folder / preset).exists():
-            from plr_train.export.graphs import export_graphs
+            from plr_train.export.bundle import export_graphs
 
             model, spec = self.network(preset)
             Bundle.of(spec, export_graphs(model, spec)).write(folder)
@@ -56,7 +56,7 @@ class Workload:
         from plr_train.model import Learner, Model
         from plr_train.options import Options
         from plr_train.refiner.edges import EdgeModel
-        from plr_train.stages.plan import model_spec
+        from plr_train.stages.loop import model_spec
 
         torch.manual_seed(0)
         options, sizes = Options.preset(preset), (WIDTHS[preset], len(CLASSES))

@@ -1,6 +1,7 @@
 """Trains the detector and refiner with torch, and exports them as an ONNX bundle."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plr_train.train import train
@@ -12,7 +13,8 @@ __all__ = ["load_weights", "train"]
 
 
 def load_weights(run: str | os.PathLike[str]) -> "nn.Module":
-    """The torch networks of a run's folder, or of the model folder that holds it."""
-    from plr_train.export import load_weights
+    """A finished run's torch networks, on the CPU and in evaluation mode. For a model, those that it was made from."""
+    from plr_train.model import Model
+    from plr_train.stages.run import Run, load_parts
 
-    return load_weights(os.fspath(run))
+    return Model(*load_parts(Run.find(Path(run), as_exported=True)))

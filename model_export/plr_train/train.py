@@ -23,8 +23,7 @@ from plr.schemas.inputs import FeatureOptions, InputOptions, TrainingSelection
 from plr.schemas.models import SignalFeatureSpec
 from plr.settings import Settings
 from plr_train.data.dataset import Dataset, load_dataset
-from plr_train.data.label_rate import parse_share
-from plr_train.data.selection import TrainingVideos
+from plr_train.data.selection import TrainingVideos, parse_share
 from plr_train.options import Options
 
 log = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ def train(
     folder = RecordingFolder(Path(features), inputs)
     dataset = _read(Path(labels), folder, FormatOptions.of(inputs), making, selection, training)
 
-    from plr_train.export import export_run
+    from plr_train.export.bundle import export_run
     from plr_train.stages.loop import train_run
 
     run = train_run(dataset, training, Path(runs or out / "runs"), device, show_progress)

@@ -16,12 +16,20 @@ from plr.formats.files import read_annotations
 from plr.inputs.folder import RecordingFolder
 from plr_train.data.dataset import load_dataset
 from plr_train.data.synthetic import write_synthetic
-from plr_train.data.video import LabelledVideo
-from plr_train.detectors.bmn import Bmn, candidates, pool
-from plr_train.detectors.bmn_losses import balanced_loss, boundary_targets, map_targets, regression_loss
-from plr_train.detectors.bmn_matching import BoundaryMatching, sampling_weights
+from plr_train.data.videos import LabelledVideo
+from plr_train.detectors.bmn import (
+    Bmn,
+    BoundaryMatching,
+    balanced_loss,
+    boundary_targets,
+    candidates,
+    map_targets,
+    pool,
+    regression_loss,
+    sampling_weights,
+)
 from plr_train.detectors.encoder import Encoder
-from plr_train.export import export_run
+from plr_train.export.bundle import export_run
 from plr_train.model import Learner, Model, TorchNetwork
 from plr_train.options import PRESETS, Options
 from plr_train.spans import Truth

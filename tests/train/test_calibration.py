@@ -11,8 +11,7 @@ from helpers import TINY, spans
 from plr.core.annotations import Video
 from plr.engine.manifest import Logistic
 from plr.formats.files import read_annotations, write_annotations
-from plr_train.data.folds import make_folds
-from plr_train.data.video import LabelledVideo
+from plr_train.data.videos import LabelledVideo, make_folds
 from plr_train.stages.confidence import fit_logistic
 
 

@@ -15,9 +15,8 @@ from plr.formats.files import read_annotations, read_ids
 from plr.inputs.folder import RecordingFolder
 from plr.schemas.inputs import InputOptions
 from plr_train.data.dataset import load_dataset
-from plr_train.data.folds import make_folds
-from plr_train.data.label_rate import draw_labelled, parse_share
-from plr_train.data.selection import TrainingVideos
+from plr_train.data.selection import TrainingVideos, draw_labelled, parse_share
+from plr_train.data.videos import make_folds
 
 JUMP = [Segment(2, 5, "jump")]
 I3D = {"stride": 4, "offset_frames": 8}

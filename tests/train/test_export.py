@@ -17,13 +17,12 @@ from plr.runtime import open_session
 from plr.schemas.tasks import Detect, Refine
 from plr.settings import Compute
 from plr_train.data.dataset import load_dataset
-from plr_train.export.graphs import export_graphs
+from plr_train.export.bundle import check_parity, export_graphs
 from plr_train.export.int8 import with_winograd
-from plr_train.export.parity import check_parity
 from plr_train.layers import ConvStack, TimeConv
 from plr_train.model import TorchNetwork
 from plr_train.options import Options
-from plr_train.stages.plan import model_spec
+from plr_train.stages.loop import model_spec
 
 
 @pytest.mark.parametrize("rows", [1, 4, 7, 66])

@@ -19,11 +19,10 @@ from plr.inputs.folder import RecordingFolder
 from plr.schemas.models import Report
 from plr.settings import Compute, Settings
 from plr_train.data.dataset import load_dataset
-from plr_train.export.graphs import export_graphs
-from plr_train.export.parity import check_rounding
+from plr_train.export.bundle import check_rounding, export_graphs
 from plr_train.layers import BranchScale
 from plr_train.options import Options
-from plr_train.stages.plan import model_spec
+from plr_train.stages.loop import model_spec
 from plr_train.stages.schedule import Schedule
 from plr_train.stages.trainer import Trainer
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import TINY
-from plr_train.data.video import LabelledVideo
+from plr_train.data.videos import LabelledVideo
 from plr_train.detectors.actionformer import ActionFormer, assign_targets
 from plr_train.options import Options
 from plr_train.refiner.region import draw_proposals

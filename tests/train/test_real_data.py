@@ -13,8 +13,8 @@ from plr.inputs.folder import RecordingFolder
 from plr.metrics.detection import score_detections
 from plr.metrics.refinement import roughen
 from plr.schemas.inputs import InputOptions
+from plr_train import load_weights
 from plr_train.data.dataset import load_dataset
-from plr_train.export import load_weights
 from plr_train.model import TorchNetwork
 from plr_train.options import Options
 from plr_train.stages.loop import train_run

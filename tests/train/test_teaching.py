@@ -20,12 +20,10 @@ from plr.engine.pipeline import Pipeline
 from plr.formats.files import read_annotations
 from plr.inputs.folder import RecordingFolder
 from plr_train.data.dataset import load_dataset
-from plr_train.export import load_parts
 from plr_train.model import Model, TorchNetwork
 from plr_train.options import Options
-from plr_train.stages.loop import train_run
-from plr_train.stages.plan import plan_run
-from plr_train.stages.run import Run
+from plr_train.stages.loop import plan_run, train_run
+from plr_train.stages.run import Run, load_parts
 from plr_train.stages.schedule import Schedule
 from plr_train.stages.teacher import Teacher
 from plr_train.stages.trainer import Trainer
@@ -146,8 +144,8 @@ def test_awl_favours_sure_labels_first_and_may_stop_at_zero(dataset, trained):
 @pytest.mark.parametrize("step", [3, 5])
 def test_a_stopped_student_resumes_to_the_same_model_and_log(dataset, whole_run, tmp_path, monkeypatch, step):
     """Between two rounds of labels, and within one."""
-    monkeypatch.setattr("plr_train.stages.training._CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("plr_train.stages.training.time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr("plr_train.stages.trainer._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("plr_train.stages.trainer.time", SimpleNamespace(monotonic=lambda: 0))
 
     def stop(*at):
         if at[:2] == ("student", step):

@@ -17,10 +17,11 @@ from plr.formats.files import read_annotations
 from plr.inputs.folder import RecordingFolder
 from plr.schemas.inputs import InputOptions
 from plr.settings import Compute
+from plr_train import load_weights
 from plr_train.data.augment import corrupt, draw_view
 from plr_train.data.dataset import load_dataset
-from plr_train.data.video import LabelledVideo
-from plr_train.export import export_run, load_weights
+from plr_train.data.videos import LabelledVideo
+from plr_train.export.bundle import export_run
 from plr_train.options import Options
 from plr_train.stages.loop import train_run
 from plr_train.stages.run import Run
@@ -45,7 +46,7 @@ def quiet(*_):
 
 @pytest.mark.parametrize(("stage", "step"), [("detector", 4), ("edges", 14), ("detector-without", 4)])
 def test_a_stopped_run_resumes_to_the_same_model(dataset, whole_run, tmp_path, monkeypatch, stage, step):
-    monkeypatch.setattr("plr_train.stages.training._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("plr_train.stages.trainer._CHECKPOINT_SECONDS", 0)
 
     def stop(title, done, *_):
         if title.startswith(stage) and done == step:

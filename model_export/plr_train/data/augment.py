@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from plr.core.arrays import FloatArray, IntArray
 from plr.core.grid import TimeGrid, resize
-from plr_train.data.video import LabelledVideo
+from plr_train.data.videos import LabelledVideo
 from plr_train.options import Options
 from plr_train.spans import Truth
 

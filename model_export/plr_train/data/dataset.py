@@ -1,26 +1,34 @@
 """The videos of a training run, checked one at a time and put on the model's time grid."""
 
 import hashlib
+import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from plr.core.annotations import Annotations, spans_of
+from plr.core.annotations import Annotations, Segment, spans_of
 from plr.core.arrays import FloatArray, IntArray, as_features
 from plr.core.errors import InputError, errors_about, try_each
 from plr.core.grid import GridRule, TimeGrid, resized_grid, rows_at
+from plr.core.segments import check_interval
 from plr.inputs.arrays import open_npy
 from plr.inputs.folder import RecordingFolder, Shape, Shapes, check_durations, implied_rate
 from plr.inputs.recording import ModelInput
 from plr.schemas.models import SignalFeatureSpec, VideoFeatureSpec
-from plr_train.data.segments import usable_segments
-from plr_train.data.video import LabelledVideo
+from plr_train.data.videos import LabelledVideo
+
+log = logging.getLogger(__name__)
 
 # Rates within this ratio differ only by the rounding of a duration. 30 and 29.97 frames a second are not within it.
 _SAME_RATE = 1.0005
+# Published sets hold a few empty or misplaced segments. More than this share points to a mistake.
+_STRAY_SHARE = 0.005
+# Segments after the stated end of their video are no sign of a wrong rate. They come several to a video, so
+# one such video can hold over 1% of a small split.
+_LATE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ def load_dataset(
 
     made_by = wanted.made_by
     extents = {name: shape.grid.extent(shape.rows) for name, shape in shapes.items()}
-    segments = usable_segments(
+    segments = _usable_segments(
         labelled, extents, 0.0 if made_by is None or isinstance(made_by, tuple) else 0.5 / grid.rate
     )
     classes = sorted({str(segment.label) for video in segments.values() for segment in video})
@@ -169,3 +177,34 @@ def _pooled(moments: FloatArray, rows: list[int]) -> tuple[FloatArray, FloatArra
     mean = np.average(moments[:, 0], axis=0, weights=rows)
     std = np.sqrt(np.average(moments[:, 1] + (moments[:, 0] - mean) ** 2, axis=0, weights=rows))
     return mean, np.where(std > 1e-6 * np.abs(mean) + 1e-20, std, 1.0)
+
+
+def _usable_segments(
+    videos: Annotations, extents: Mapping[str, tuple[float, float]], unseen_s: float
+) -> dict[str, list[Segment]]:
+    """The segments of each video in `extents`, less a few that are empty or outside it. Many such are refused.
+
+    A recording may go on for `unseen_s` after its last row. A label that lies there is no fault, and is not used.
+    """
+    usable: dict[str, list[Segment]] = {name: [] for name in extents}
+    stray: list[str] = []
+    late: list[str] = []
+    for name, extent in extents.items():
+        duration = videos[name].duration
+        for number, segment in enumerate(videos[name].segments or (), 1):
+            where = f"video {name!r}: segment {number}"
+            if segment.label is None:
+                raise InputError(f"{where} has no label; training needs a class for every segment")
+            try:
+                check_interval(segment.start, segment.end, (extent[0], extent[1] + unseen_s))
+                usable[name] += [segment] * (segment.start < extent[1])
+            except InputError as error:
+                (late if duration and duration <= segment.start < segment.end else stray).append(f"{where}: {error}")
+    count = len(stray) + len(late) + sum(map(len, usable.values()))
+    for faults, share in ((stray, _STRAY_SHARE), (late, _LATE_SHARE)):
+        if len(faults) > share * count:
+            others = len(stray) + len(late) - 1
+            raise InputError(faults[0] + (f" ({others} more segments are unusable)" if others else ""))
+    for fault in stray + late:
+        log.warning("Left out: %s.", fault)
+    return usable

@@ -15,7 +15,7 @@ from plr.schemas.records import Policy
 from plr.settings import Precision
 from plr.timeline.fit import Labelled
 from plr_train.data.dataset import Dataset
-from plr_train.data.video import LabelledVideo
+from plr_train.data.videos import LabelledVideo
 from plr_train.options import Options
 from plr_train.spans import Truth
 

@@ -1,7 +1,8 @@
-"""BMN's boundary heads, confidence maps and proposals (Lin et al. 2019).
+"""BMN's boundary heads, confidence maps, proposals and losses (Lin et al. 2019).
 
 Its unit of time is a cell of one or more rows, sized so that its map holds the segments being learnt. Here T counts
-cells. A map [B, L, T] has a value for each span of 1 to L cells, by its first cell.
+cells. A map [B, L, T] has a value for each span of 1 to L cells, by its first cell. Each target of a loss has a weight:
+that of the segment which claims it, 1 on the background and 0 off the video.
 """
 
 import math
@@ -14,13 +15,11 @@ from torch.nn import functional as F
 
 from plr.engine.manifest import Decoding, Windowing
 from plr_train.data.dataset import Dataset
-from plr_train.data.video import segment_lengths
+from plr_train.data.videos import segment_lengths
 from plr_train.detectors.base import Detector
-from plr_train.detectors.bmn_losses import boundary_loss, map_loss
-from plr_train.detectors.bmn_matching import BoundaryMatching
 from plr_train.detectors.encoder import grouped_conv
 from plr_train.options import Options
-from plr_train.spans import Truth
+from plr_train.spans import Truth, iou
 
 # A boundary fades out within 2% of the bar. A sharp cut would let rounding give each runtime other candidates.
 _FADE = 50.0
@@ -30,6 +29,14 @@ _COVERED = 0.98
 _PART_CELLS = 512
 # What the convolutions and the interpolation see beyond a span's context, rounded up.
 _SLACK_CELLS = 8
+_CONTEXT = 0.5
+_POINTS_A_BIN = 3
+# Neighbouring bins read a narrow band of cells, so each few get a shorter kernel of their own.
+_BINS_A_BAND = 8
+# A window of three cells covers over half of each cell that is centred this near to its own centre.
+_BOUNDARY_CELLS = 1.5
+_MATCH, _HIGH, _LOW = 0.9, 0.7, 0.3
+_REGRESSION_WEIGHT = 5.0
 
 
 class Maps(NamedTuple):
@@ -129,3 +136,128 @@ def pool(x: Tensor, mask: Tensor, size: int) -> tuple[Tensor, Tensor]:
 def _context_cells(options: Options) -> int:
     """The longest span's context on one side."""
     return math.ceil(options.durations / 2)
+
+
+def sampling_weights(durations: int, bins: int) -> tuple[Tensor, Tensor]:
+    """How each bin of a span of 1 to `durations` cells reads the cells around it.
+
+    -> weights [durations, bins, O], and offsets [O] from the span's first cell
+    """
+    points = bins * _POINTS_A_BIN
+    shares = (torch.arange(points) + 0.5) / points * (1 + 2 * _CONTEXT) - _CONTEXT
+    # A span begins half a cell before the centre of its first cell.
+    at = torch.arange(1, durations + 1)[:, None] * shares - 0.5
+    offsets = torch.arange(math.floor(at.min()), math.ceil(at.max()) + 1)
+    weights = (1 - (at[..., None] - offsets).abs()).clamp(min=0)
+    return weights.view(durations, bins, _POINTS_A_BIN, -1).mean(dim=2), offsets
+
+
+class _Band(nn.Module):
+    """The sum of a few bins, for every span."""
+
+    def __init__(self, weights: Tensor, offsets: Tensor) -> None:
+        super().__init__()
+        used = offsets[weights.sum(dim=(0, 1)) > 0]
+        first, last = min(int(used.min()), 0), max(int(used.max()), 0)
+        self.padding = -first, last
+        self.kernel = nn.Buffer(weights[:, :, None, (offsets >= first) & (offsets <= last)], persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[B, W, T, bins] -> [B, durations, W, T]"""
+        return F.conv2d(F.pad(x, (0, 0, *self.padding)).permute(0, 3, 1, 2), self.kernel)
+
+
+class BoundaryMatching(nn.Module):
+    """Samples each span and its context into bins, and collapses the bins with one linear layer.
+
+    Both steps are linear, so the layer goes first: once for each cell, not once for each span. Sampling is the
+    same at every start, so it is a convolution. Neither the samples nor a matrix tied to one length is ever held.
+    """
+
+    def __init__(self, inputs: int, outputs: int, durations: int, bins: int) -> None:
+        super().__init__()
+        self.outputs, self.bins = outputs, bins
+        self.collapse = nn.Linear(inputs, outputs * bins, bias=False)
+        nn.init.normal_(self.collapse.weight, std=(2 / (inputs * bins)) ** 0.5)
+        self.bias = nn.Parameter(torch.zeros(outputs))
+        weights, offsets = sampling_weights(durations, bins)
+        self.bands = nn.ModuleList(_Band(part, offsets) for part in weights.split(_BINS_A_BAND, dim=1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[B, T, inputs], zero off the video -> [B, outputs, durations, T], by each span's first cell"""
+        by_bin = self.collapse(x).view(x.shape[0], -1, self.outputs, self.bins).transpose(1, 2)
+        first, *others = (band(part) for band, part in zip(self.bands, by_bin.split(_BINS_A_BAND, dim=3), strict=True))
+        return sum(others, first).transpose(1, 2).contiguous() + self.bias[:, None, None]
+
+
+class MapTargets(NamedTuple):
+    overlaps: Tensor  # [B, L, T], the best tIoU
+    positive: Tensor
+    weights: Tensor
+
+
+@torch.no_grad()
+def boundary_targets(edges: Tensor, mask: Tensor, truth: Truth, cell_rows: int) -> tuple[Tensor, Tensor]:
+    """Each cell's start and end [B, T, 2] -> whether a segment starts, or ends, there; and the weights"""
+    at, reach = edges[:, :, None], _BOUNDARY_CELLS * cell_rows
+    spans, weights, real = truth.spans[:, None], truth.weights[:, None, :, None], truth.real[:, None, :, None]
+    claimed = (((at - spans).abs() < reach) * real * weights).amax(dim=2)
+    # An action that may be there may start or end anywhere in its span.
+    doubted = ((at > spans[..., :1] - reach) & (at < spans[..., 1:] + reach) & real & (weights == 0)).any(dim=2)
+    return claimed > 0, torch.where(claimed > 0, claimed, ~doubted) * mask
+
+
+@torch.no_grad()
+def map_targets(spans: Tensor, inside: Tensor, truth: Truth, cell_rows: int) -> MapTargets:
+    """Each of the spans [B, L, T, 2] is claimed by the segment that it overlaps most."""
+    columns = []
+    for own, segments, real, weights in zip(spans, truth.spans, truth.real, truth.weights, strict=True):
+        overlaps, claimed = torch.zeros_like(own[..., 0]), torch.ones_like(own[..., 0])
+        nearest = torch.zeros_like(overlaps, dtype=torch.bool)
+        # Of two equal segments the weightier comes first, and keeps its claim.
+        weights, order = weights[real].sort(descending=True, stable=True)
+        segments = segments[real][order]
+        for segment, (start, end), weight in zip(segments, segments.tolist(), weights.tolist(), strict=True):
+            # Only the spans that begin in a segment, or at most L cells before it, can touch it.
+            near = slice(None), slice(max(int(start / cell_rows) - len(own), 0), int(end / cell_rows) + 2)
+            overlap = iou(own[near], segment)
+            better = overlap > overlaps[near]
+            overlaps[near] = torch.maximum(overlap, overlaps[near])
+            claimed[near] = torch.where(better, weight, claimed[near])
+            if weight > 0:
+                nearest[near] |= (own[near] - segment).abs().amax(dim=2) <= cell_rows / 2
+        # A segment of few cells may have no match, and would be learnt as background but for its nearest span.
+        columns.append((overlaps, (overlaps > _MATCH) | nearest, claimed))
+    overlaps, positive, claimed = map(torch.stack, zip(*columns, strict=True))
+    return MapTargets(overlaps, positive, claimed * inside)
+
+
+def balanced_loss(logits: Tensor, positive: Tensor, weights: Tensor) -> Tensor:
+    """Cross-entropy in which the positives count for half, and the negatives for half."""
+    counted = weights > 0
+    peers = torch.where(positive, (counted & positive).sum(), (counted & ~positive).sum()).clamp(min=1)
+    return F.binary_cross_entropy_with_logits(logits, positive.float(), weights / (2 * peers), reduction="sum")
+
+
+def regression_loss(predicted: Tensor, overlaps: Tensor, weights: Tensor) -> Tensor:
+    """Squared error on the high overlaps, and on as many of the middling and of the low ones.
+
+    BMN draws those at random. Weighting each by its chance of being drawn takes the noise out.
+    """
+    band, counted = (overlaps > _LOW).long() + (overlaps > _HIGH), weights > 0
+    counts = torch.bincount(band[counted], minlength=3).clamp(min=1)
+    drawn = (counts[2] / counts).clamp(max=1)[band] * counted
+    return ((predicted - overlaps) ** 2 * (drawn * weights)).sum() / drawn.sum().clamp(min=1)
+
+
+def boundary_loss(logits: Tensor, edges: Tensor, mask: Tensor, truth: Truth, cell_rows: int) -> Tensor:
+    columns = logits, *boundary_targets(edges, mask, truth, cell_rows)
+    starts, ends = (balanced_loss(*(column[..., side] for column in columns)) for side in range(2))
+    return starts + ends
+
+
+def map_loss(logits: Tensor, spans: Tensor, inside: Tensor, truth: Truth, cell_rows: int) -> Tensor:
+    overlaps, positive, weights = map_targets(spans, inside, truth, cell_rows)
+    match, overlap = logits.unbind(dim=1)
+    regression = regression_loss(overlap.sigmoid(), overlaps, weights)
+    return balanced_loss(match, positive, weights) + _REGRESSION_WEIGHT * regression

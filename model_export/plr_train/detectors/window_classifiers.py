@@ -19,7 +19,7 @@ from plr.timeline.stages import cut_out
 from plr.timeline.types import ScoredSpans
 from plr_train.data.augment import on_device
 from plr_train.data.dataset import Dataset
-from plr_train.data.video import LabelledVideo
+from plr_train.data.videos import LabelledVideo
 from plr_train.detectors.actionformer import ActionFormer
 from plr_train.detectors.base import Detector, Signature
 from plr_train.options import Options

@@ -11,8 +11,7 @@ from plr.core.errors import InputError, SetupError, missing_extra
 from plr.runtime import open_session
 from plr.settings import Compute
 from plr_train.detectors.base import Signature
-from plr_train.export.graphs import to_onnx
-from plr_train.export.parity import TOLERANCE
+from plr_train.export.bundle import TOLERANCE, to_onnx
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr_train.refiner.edge_cues import REACH, CueNet, EdgeCues, Evidence, with_row_net_cues
+from plr_train.refiner.evidence import REACH, CueNet, EdgeCues, Evidence, RowNet, with_row_net_cues
 from plr_train.refiner.posterior import likely_growth, locate
-from plr_train.refiner.rows import RowNet
 from plr_train.spans import length, read_inside, widened
 
 _FEATURE_SKETCH_WIDTH, _CLASS_SKETCH_WIDTH = 64, 16

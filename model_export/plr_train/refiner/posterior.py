@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from plr_train.layers import MASKED
-from plr_train.refiner.edge_cues import BINS, REACH, to_bin
+from plr_train.refiner.evidence import BINS, REACH, to_bin
 from plr_train.spans import length, sample
 
 _STEPS = 45

@@ -11,19 +11,16 @@ from torch.nn import functional as F
 
 from plr.core.grid import TimeGrid, resize
 from plr_train.data.augment import View, collate, corrupt, draw_view, restyle
-from plr_train.data.folds import Folds, segment_count, without
-from plr_train.data.video import LabelledVideo, class_counts, segment_lengths
+from plr_train.data.videos import Folds, LabelledVideo, class_counts, segment_count, segment_lengths, without
 from plr_train.detectors.encoder import Encoder
 from plr_train.options import Options
-from plr_train.refiner.edge_cues import CueNet, with_row_net_cues
 from plr_train.refiner.edges import EdgeModel, describe_spans
+from plr_train.refiner.evidence import CueNet, RowNet, with_row_net_cues
 from plr_train.refiner.region import draw_rough
-from plr_train.refiner.rows import RowNet
 from plr_train.spans import Truth
 from plr_train.stages.run import part_of
 from plr_train.stages.schedule import Schedule
-from plr_train.stages.trainer import seed_torch
-from plr_train.stages.training import Training
+from plr_train.stages.trainer import Training, seed_torch
 
 _ROWS_A_STEP = 1536
 # Rough spans for the cue networks: for each fold, from at most this many videos, in draws of this size.

@@ -1,4 +1,4 @@
-"""Labelled videos that a model has not trained on, and what they show about its edges.
+"""Labelled videos that a model has not trained on, and detectors like the final one that are trained without them.
 
 Each fold is run through the service's own pipeline, by networks that were trained without it. The detector among them
 may have learnt from pseudo-labels, whose teacher did see the fold.
@@ -11,25 +11,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from plr.core.arrays import FloatArray, IntArray
-from plr.core.segments import class_overlaps, tiou
-from plr.engine.latent import Latent
+from plr.core.segments import class_overlaps
 from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Encoded, Pipeline
-from plr.metrics.refinement import change_in_tiou, roughen
 from plr.refining.moved import Moved
-from plr.schemas.models import EdgeReport
-from plr.schemas.tasks import DEFAULT_TOLERANCE
-from plr_train.data.video import LabelledVideo
-from plr_train.model import Model, TorchNetwork
+from plr_train.data.dataset import Dataset
+from plr_train.data.videos import Folds, LabelledVideo, class_counts, segment_count, with_known_classes
+from plr_train.model import Learner, Model, TorchNetwork
+from plr_train.refiner.edges import EdgeModel
+from plr_train.stages.schedule import Schedule
+from plr_train.stages.teacher import Teacher
+from plr_train.stages.trainer import Trainer, Training
 
-_EVIDENCE_SCALES = (0.25, 0.5, 0.7, 0.85, 1.0)
-# No scale is chosen that takes exact labels below this mean tIoU.
-_EXACT_FLOOR = 0.95
-# The errors that labels are tried with. Exact labels get the default tolerance; the others, their own.
-_ERRORS = (0.0, 0.1, 0.2)
-# Videos are used for each fold, and rough copies of segments drawn in all, up to about these numbers.
-_VIDEOS, _COPIES = 16, 400
-_COVERED, _COVERING_STDS = 0.9, 1.645
+# Videos are used for each fold up to this number.
+_VIDEOS = 16
+# Pseudo-labels for each given one.
+_PLENTY = 3
+# That show a typical segment's class.
+_FEWEST_VIDEOS = 3
+# No further detector is trained once this many segments are held out.
+_ENOUGH_SEGMENTS = 100
 
 
 @dataclass(frozen=True)
@@ -56,71 +57,53 @@ def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> 
     ]
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """Rough copies of all held-out segments, refined. Arrays are [copies, segments, 2]."""
-
-    truth: FloatArray
-    before: FloatArray
-    after: FloatArray
-    std: FloatArray
-
-    @property
-    def tiou(self) -> FloatArray:
-        """After refining, for each segment."""
-        return tiou(self.after, self.truth).mean(axis=0)
+def hold_out_for_confidence(
+    training: Training, teacher: Teacher, pseudo_labels: int, fold_edges: list[EdgeModel | None]
+) -> list[HeldOut]:
+    """`teacher` is the final model. The final detector last learnt from that many `pseudo_labels`."""
+    usable, held = with_known_classes(training.folds), list[HeldOut]()
+    for group in _folds_to_leave_out(usable, teacher, pseudo_labels):
+        if sum(len(item.labels) for item in held) < _ENOUGH_SEGMENTS:
+            learner = _train_without(training, group, teacher, fold_edges[group[0]])
+            for index in group:
+                held += hold_out(Model(learner, fold_edges[index]), teacher.spec, usable[index])
+    return held
 
 
-def _refine_rough_copies(held: Sequence[HeldOut], error: float, evidence_scale: float) -> _Trial:
-    rng = np.random.default_rng(0)
-    copies = min(math.ceil(_COPIES / sum(len(item.labels) for item in held)), 8) if error else 1
-    columns = []
-    for item in held:
-        truth = np.tile(item.spans_s, (copies, 1))
-        before = roughen(truth, error * rng.standard_normal(truth.shape), item.video.extent)
-        labels = np.tile(item.labels, copies)
-        moved = item.pipeline.move(item.video, before, labels, error or DEFAULT_TOLERANCE, evidence_scale)
-        columns.append([array.reshape(copies, -1, 2) for array in (truth, before, moved.spans, moved.std)])
-    return _Trial(*(np.concatenate(column, axis=1) for column in zip(*columns, strict=True)))
+def _folds_to_leave_out(folds: Folds, teacher: Teacher, pseudo_labels: int) -> list[list[int]]:
+    """One list for each holdout detector."""
+    options, sizes = teacher.options, [segment_count(fold) for fold in folds]
+    fullest = sorted((index for index, size in enumerate(sizes) if size), key=lambda index: -sizes[index])
+    # Where pseudo-labels far outnumber the given ones, they alone make as good a detector, and one serves all folds.
+    plenty = pseudo_labels >= _PLENTY * segment_count(teacher.dataset.videos)
+    if fullest and plenty and options.plsr_self_training and not _teacher_leaks_labels(teacher.dataset):
+        return [list(range(len(folds)))][: options.calibration_folds]
+    return [[index] for index in fullest[: options.calibration_folds]]
 
 
-def _surely_above_zero(gains: FloatArray) -> bool:
-    """By two and a half standard errors, and by enough to matter."""
-    return len(gains) > 2 and bool(gains.mean() > max(2.5 * gains.std(ddof=1) / math.sqrt(len(gains)), 0.002))
+def _teacher_leaks_labels(dataset: Dataset) -> bool:
+    """Whether classes rest on so few videos that the teacher's labels would give the held-out ones away."""
+    counts = class_counts(dataset.videos, len(dataset.classes))
+    return bool(np.average((counts > 0).sum(axis=0), weights=counts.sum(axis=0)) < _FEWEST_VIDEOS)
 
 
-def _with_shifted_features(item: HeldOut) -> HeldOut:
-    """The same labels on features from elsewhere in the video, which can say nothing about them."""
-    latent = item.video.latent.whole()
-    rolled = Latent.of(np.roll(latent, round(0.37 * len(latent)), axis=0))
-    return replace(item, video=replace(item.video, latent=rolled))
-
-
-def choose_evidence_scale(held: Sequence[HeldOut]) -> float:
-    """The scale on edge evidence that refines best, or 0 if the features are not what helps."""
-    if not (held := [item for item in held if len(item.labels)]):
-        return 0.0
-
-    def scores(videos: Sequence[HeldOut], scale: float) -> FloatArray:
-        return np.array([_refine_rough_copies(videos, error, scale).tiou for error in _ERRORS])
-
-    tried = {scale: scores(held, scale) for scale in _EVIDENCE_SCALES}
-    # Harm to exact labels counts too, but less: the caller has said that the labels are rough.
-    merit = {scale: np.average(values, axis=0, weights=(0.1, 1, 1)) for scale, values in tried.items()}
-    gentle = [scale for scale, values in tried.items() if values[0].mean() >= _EXACT_FLOOR] or [_EVIDENCE_SCALES[0]]
-    best = max(gentle, key=lambda scale: merit[scale].mean())
-    # Stay as near to what the cue networks learnt as the few held-out videos allow.
-    best = max(scale for scale in gentle if not _surely_above_zero(merit[best] - merit[scale]))
-    over_input = (tried[best] - scores(held, 0.0))[1:]
-    over_chance = (tried[best] - scores([_with_shifted_features(item) for item in held], best))[1:]
-    helps = all(_surely_above_zero(gains.mean(axis=0)) for gains in (over_input, over_chance))
-    return best if helps and over_input.mean(axis=1).min() > 0 else 0.0
-
-
-def measure_edges(held: Sequence[HeldOut], evidence_scale: float) -> tuple[float, list[EdgeReport]]:
-    """-> the factor that makes 1.645 standard deviations cover nine errors in ten, and what refining does"""
-    trials = [_refine_rough_copies(held, error, evidence_scale) for error in _ERRORS]
-    misses = np.concatenate([(abs(t.after - t.truth) / np.maximum(t.std, 1e-9)).ravel() for t in trials[1:]])
-    scale = float(np.clip(np.quantile(misses, _COVERED) / _COVERING_STDS, 0.5, 20))
-    changes = (change_in_tiou(trial.truth, trial.before, trial.after) for trial in trials)
-    return scale, [EdgeReport(error=error, **dict(change)) for error, change in zip(_ERRORS, changes, strict=True)]
+def _train_without(training: Training, group: list[int], final: Teacher, blind_edges: EdgeModel | None) -> Learner:
+    """From scratch, without the labels of the folds in `group`. `blind_edges` has not seen them either."""
+    videos = [video for index, fold in enumerate(training.folds) if index not in group for video in fold]
+    dataset, options, device = replace(final.dataset, videos=videos), final.options, training.device
+    name = f"detector-without-fold-{'-'.join(map(str, group))}"
+    if not dataset.unlabelled:
+        return training.fit(f"{name}-first", Trainer(dataset, Schedule.plan(dataset, options), device))
+    if _teacher_leaks_labels(final.dataset):
+        # Both stages at half their length, with a teacher of its own.
+        options = options.model_copy(update={"rounds": 2})
+        stages = Schedule.plan(dataset, options), Schedule.plan_student(dataset, options)
+        first, second = (replace(stage, steps=math.ceil(stage.steps / 2)) for stage in stages)
+        start = training.fit(f"{name}-first", Trainer(dataset, first, device))
+        teacher = Teacher(dataset, options, final.spec, blind_edges)
+        return training.fit(f"{name}-student", Trainer(dataset, second, device, teacher, start))
+    options = options.model_copy(update={"rounds": 1, "awl": "off", "student_ramp": True})
+    student = Schedule.plan_student(final.dataset, options)
+    steps = max(student.steps, Schedule.plan(final.dataset, options).steps)
+    schedule = replace(student, steps=steps, videos=len(videos), share=student.share if videos else 1.0)
+    return training.fit(f"{name}-student", Trainer(dataset, schedule, device, replace(final, options=options)))

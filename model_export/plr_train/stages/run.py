@@ -14,9 +14,10 @@ from torch import Tensor
 
 from plr.core.errors import BundleError, quoted
 from plr.core.files import replacing, write_file
-from plr.engine.bundle import refuse_newer
+from plr.engine.bundle import MANIFEST, read_manifest, refuse_newer
 from plr.engine.manifest import ModelSpec
 from plr.schemas.base import as_json, parse
+from plr_train.model import Learner
 from plr_train.options import FirstStage, Options
 from plr_train.refiner.edges import EdgeModel
 
@@ -68,11 +69,11 @@ class Run:
         return cls(folder, config)
 
     @classmethod
-    def find(cls, folder: Path, exported_as: ModelSpec | None = None) -> "Run":
-        """Open a run, given its folder, the folder of runs, or the model that they lie in."""
+    def find(cls, folder: Path, *, as_exported: bool = False) -> "Run":
+        """Open a run, given its folder, the folder of runs, or their model: `as_exported`, the one that made it."""
         found = [path for depth in ("", "*/", "runs/*/") for path in sorted(folder.glob(depth + _CONFIG))]
-        if exported_as:
-            spec = exported_as.model_dump(include=set(ModelSpec.model_fields))
+        if as_exported and (folder / MANIFEST).exists():
+            spec = read_manifest(folder).model_dump(include=set(ModelSpec.model_fields))
             finished = (run for run in cls._readable(found) if run.finished)
             found = [run.folder / _CONFIG for run in finished if run.result().model_dump() == spec]
         if not found:
@@ -163,6 +164,19 @@ class Run:
 
     def _checkpoint(self, stage: str) -> Path:
         return self.folder / f"{stage}.safetensors"
+
+
+def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
+    """A finished run's networks, on the CPU. The detector's weights are their moving average."""
+    config, spec = run.config, run.result()
+    learner, edges = Learner(spec.width, len(spec.classes), config.options, spec.signal_spec), config.new_edge_model()
+    try:
+        learner.load_state_dict(part_of(run.load(config.last_stage) or {}, "average"))
+        if edges:
+            edges.load_state_dict(part_of(run.load("edges") or {}, "edges"))
+    except RuntimeError:
+        raise BundleError(f"the checkpoints in {run.folder} do not fit its run.json; train again") from None
+    return learner, edges
 
 
 def part_of(state: dict[str, Tensor], part: str) -> dict[str, Tensor]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from plr.core.arrays import IntArray
 from plr_train.data.dataset import Dataset
-from plr_train.data.video import segment_lengths
+from plr_train.data.videos import segment_lengths
 from plr_train.options import Options
 
 _LARGEST_BATCH = 16

@@ -18,7 +18,7 @@ from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Pipeline
 from plr.refining.moved import awl_weight
 from plr_train.data.dataset import Dataset
-from plr_train.data.video import LabelledVideo, class_counts
+from plr_train.data.videos import LabelledVideo, class_counts
 from plr_train.model import Learner, Model, TorchNetwork
 from plr_train.options import Options
 from plr_train.refiner.edges import EdgeModel

@@ -1,8 +1,10 @@
-"""One optimiser step for the detector and PLSR's region head together, in either stage of the paper's Algorithm 1."""
+"""Trains the detector and PLSR's region head together, with checkpoints, in either stage of the paper's Algorithm 1."""
 
 import copy
+import logging
 import math
-from dataclasses import replace
+import time
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,20 +14,28 @@ from torch.nn import functional as F
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from plr.core.errors import InputError, quoted
+from plr.core.files import write_file
+from plr.core.progress import Progress
+from plr.metrics.plots import save_curves
 from plr_train.data.augment import collate, corrupt, draw_view, on_device, restyle
 from plr_train.data.dataset import Dataset
-from plr_train.data.video import LabelledVideo
+from plr_train.data.videos import Folds, LabelledVideo
 from plr_train.layers import unpadded, with_half_precision
 from plr_train.model import Learner
 from plr_train.refiner.region import draw_proposals
 from plr_train.spans import Truth
-from plr_train.stages.run import part_of
+from plr_train.stages.run import Run, part_of
 from plr_train.stages.schedule import Schedule
 from plr_train.stages.teacher import PseudoLabels, Teacher
+
+log = logging.getLogger(__name__)
 
 _PROPOSALS_A_STEP = 96
 # A compiled step is specialised to its shapes, so it gets this many lengths.
 _COMPILED_LENGTHS = 3
+# Checkpoints are at least this far apart, and take at most a twentieth of the time.
+_CHECKPOINT_SECONDS = 5.0
+_LOGGED_STAGES = "detector", "student"
 
 
 class Metrics(NamedTuple):
@@ -202,3 +212,44 @@ class Trainer:
             index, key = name.split(".")
             moments.setdefault(int(index), {})[key] = value
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+
+
+@dataclass(frozen=True)
+class Training:
+    run: Run
+    dataset: Dataset
+    folds: Folds
+    device: torch.device
+    progress: Progress
+    _histories: dict[str, list[Metrics]] = field(default_factory=dict)
+
+    def fit(self, stage: str, trainer: Trainer) -> Learner:
+        """Train from the stage's last checkpoint to its end -> the moving average of the weights"""
+        steps = trainer.schedule.steps
+        if state := self.run.load(stage):
+            trainer.restore(state)
+            log.info("Resuming %s at step %d of %d.", stage, trainer.step, steps)
+        due = time.monotonic() + _CHECKPOINT_SECONDS
+        while trainer.step < steps:
+            loss = trainer.advance()
+            if trainer.step == steps or time.monotonic() >= due:
+                began = time.monotonic()
+                self.run.save(stage, trainer.state())
+                self._write_metrics(stage, trainer, curves=False)
+                due = time.monotonic() + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - began))
+            self.progress(stage, trainer.step, steps, f"loss {loss:.2f}")
+        self._write_metrics(stage, trainer, curves=True)
+        return trainer.average
+
+    def _write_metrics(self, stage: str, trainer: Trainer, *, curves: bool) -> None:
+        """Written whole from the history in the checkpoints, so a resumed run neither repeats nor skips a step."""
+        if stage not in _LOGGED_STAGES:
+            return
+        self._histories[stage] = trainer.history
+        lines = [",".join(["stage", "step", *Metrics._fields])]
+        for name, history in self._histories.items():
+            lines += [",".join([name, str(step), *map("{:.6g}".format, row)]) for step, row in enumerate(history, 1)]
+        write_file(self.run.folder / "metrics.csv", "".join(f"{line}\n" for line in lines).encode())
+        if curves:
+            tables = {name: np.array(history) for name, history in self._histories.items()}
+            save_curves(self.run.folder / "curves.png", Metrics._fields, tables)

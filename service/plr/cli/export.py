@@ -11,7 +11,7 @@ def export(
     out: ModelOut,
 ) -> None:
     """Turn a training run into an ONNX bundle, checked against torch."""
-    from plr_train.export import export_run
+    from plr_train.export.bundle import export_run
     from plr_train.stages.run import Run
 
     export_run(Run.find(run), out)

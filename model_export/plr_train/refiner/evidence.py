@@ -1,4 +1,4 @@
-"""Evidence on where an edge lies: cues for each bin of a window around it, and a network that weighs them.
+"""Evidence on where an edge lies: a row network, cues for each bin of a window, and a cue network that weighs them.
 
 No cue names a class or a feature, so what is learnt from a few dozen edges carries over to all of them.
 """
@@ -9,8 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr_train.spans import length, sample
+from plr_train.layers import TimeConv
+from plr_train.spans import Truth, length, sample
 
+_ROW_WIDTH = 48
+_DILATIONS = (1, 2, 4, 8, 16)
+ROW_REACH = 1 + sum(_DILATIONS)
 BINS = 41
 # How far a window reaches each way, as a share of the span's length.
 REACH = 0.6
@@ -18,6 +22,49 @@ _CUES, _HIDDEN = 19, 16
 # The first cues come from the features alone; the rest, from the row networks.
 _PLAIN_CUES = 7
 _INSIDE_SAMPLES = 8
+
+
+class RowNet(nn.Module):
+    """Says, for each row of the features, which class it shows and whether an edge is there."""
+
+    def __init__(self, feature_width: int, classes: int) -> None:
+        super().__init__()
+        self.classes = classes
+        self.project = nn.Linear(feature_width, _ROW_WIDTH)
+        self.first = TimeConv(_ROW_WIDTH, _ROW_WIDTH)
+        self.norms = nn.ModuleList(nn.LayerNorm(_ROW_WIDTH) for _ in _DILATIONS)
+        self.convs = nn.ModuleList(TimeConv(_ROW_WIDTH, _ROW_WIDTH, dilation=gap) for gap in _DILATIONS)
+        self.out = nn.Linear(_ROW_WIDTH, 3 * (classes + 1))
+
+    def forward(self, normalised: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """-> class logits [B, T, C + 1], background last; start and end logits [B, T, C + 1, 2], any class last"""
+        x = self.first(self.project(normalised) * mask)
+        for norm, conv in zip(self.norms, self.convs, strict=True):
+            hidden = F.relu(norm(x)) * mask
+            if self.training:
+                hidden = hidden * F.dropout(torch.ones_like(hidden[:, :1]), 0.2)
+            x = x + conv(hidden)
+        out = self.out(F.relu(x)).view(x.shape[0], x.shape[1], self.classes + 1, 3)
+        # A class's edges are learnt as a departure from everyone's, which a rare class can lean on.
+        anyone = out[:, :, -1:, 1:] - 3
+        return out[..., 0], torch.cat([out[:, :, :-1, 1:] + anyone, anyone], dim=2)
+
+    def loss(self, normalised: Tensor, mask: Tensor, truth: Truth) -> Tensor:
+        logits, edges = self(normalised, mask)
+        row = torch.arange(mask.shape[1], device=mask.device)[:, None]
+        start, end = truth.spans[:, None, :, 0], truth.spans[:, None, :, 1]
+        of_class = F.one_hot(truth.labels, self.classes).float() * truth.real[..., None]
+
+        shares = (torch.minimum(row + 0.5, end) - torch.maximum(row - 0.5, start)).clamp(min=0) @ of_class
+        shares = F.normalize(torch.cat([shares, F.relu(1 - shares.sum(dim=2, keepdim=True))], dim=2), p=1, dim=2)
+        class_loss = -(shares * logits.log_softmax(dim=2)).sum(dim=2)
+
+        blur = (0.04 * (end - start)).clamp(min=0.7)
+        bumps = [(-(((row - edge) / blur) ** 2).clamp(max=50) / 2).exp() @ of_class for edge in (start, end)]
+        near = torch.stack(bumps, dim=3).clamp(max=1)
+        near = torch.cat([near, near.amax(dim=2, keepdim=True)], dim=2)
+        edge_loss = F.binary_cross_entropy_with_logits(edges, near, reduction="none").sum(dim=(2, 3))
+        return ((class_loss + 3 * edge_loss) * mask[..., 0]).sum() / mask.sum()
 
 
 class Evidence(NamedTuple):
