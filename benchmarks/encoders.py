@@ -52,7 +52,7 @@ def edge_errors(features, times, segments):
 
 def measure(extractor, files, labels):
     """The encoder alone gets the same pictures in the same batches, straight after each video's extraction."""
-    video_spec, whole, alone, count, videos, errors = extractor.video_spec, 0, 0, 0, [], []
+    video_spec, whole, alone, count, videos, errors = extractor.spec, 0, 0, 0, [], []
     for name, path in files.items():
         with path.open("rb") as file:
             pictures = np.stack([picture for picture, _ in sample(file, video_spec.rate, video_spec.size)])

@@ -15,9 +15,8 @@ import numpy as np
 import plr
 from deployment import PLR, Deployment, free_port
 from plr.core.annotations import Segment, Video
-from plr.formats.files import write_annotations
 from plr.inputs.arrays import to_npy
-from workloads import WIDTHS, in_turns, show
+from workloads import WIDTHS, in_turns, show, write_annotations
 
 _REFERENCE_EVALUATOR = """
 import json, sys

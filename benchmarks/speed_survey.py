@@ -10,9 +10,8 @@ import pandas as pd
 from deployment import PLR, Deployment
 from plr.cli.terminal import print_table
 from plr.core.annotations import Segment, Video
-from plr.formats.files import write_annotations
 from plr.inputs.arrays import to_npy
-from workloads import CLASSES, GRID
+from workloads import CLASSES, GRID, write_annotations
 
 # Rows of one video, its candidates, videos of 100 labels, and samples of a signal.
 SIZES = {"small": (300, 10, 2, 3000), "large": (100_000, 10_000, 1000, 1_000_000)}

@@ -7,6 +7,8 @@ import numpy as np
 
 from plr.core.grid import TimeGrid
 from plr.engine.bundle import Bundle
+from plr.formats.options import FormatOptions
+from plr.labelling.output import Output
 
 GRID, CLASSES = TimeGrid(7.5, 8 / 30), [f"class {index}" for index in range(20)]
 WIDTHS = {"thumos14": 2048, "small": 64}
@@ -88,3 +90,7 @@ def show(title, times, over=None, summary=np.median):
     figures = {name: float(summary(values)) for name, values in times.items()}
     ratios = {name: f" ({figures[over] / value:.1f}x)" for name, value in figures.items() if over and name != over}
     print(f"  {title}:", ", ".join(f"{n} {v:.1f} ms{ratios.get(n, '')}" for n, v in figures.items()), flush=True)
+
+
+def write_annotations(path, annotations):
+    Output.checked(path, None, FormatOptions(), None).write(annotations)

@@ -74,7 +74,7 @@ def _annotations(path):
 
 def _signal(content):
     signal_spec = SignalFeatureSpec(channels=2, names=("x", "y"), rate=2.5, samples=4)
-    signal = SignalTable.of(io.BytesIO(content), "").signal_for(signal_spec)
+    signal = SignalTable(io.BytesIO(content), "").signal_for(signal_spec)
     # Hours of dropout are slow, and nothing new.
     if not 1e3 < signal.seconds < 1e6:
         features_of(signal, signal_spec)

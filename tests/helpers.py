@@ -11,6 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from plr.core.files import write_files
+from plr.formats.files import files_to_write, output_format
+from plr.formats.options import FormatOptions
+
 PLR = [sys.executable, "-m", "plr"]
 TINY = {"width": 16, "heads": 2, "crop_rows": 128, "calibration_folds": 1}
 
@@ -86,3 +90,8 @@ def needs(present, reason):
     """Skip where something optional is absent, except in CI, which must run everything."""
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def write_annotations(path, annotations, options=None, to=None):
+    options = options or FormatOptions()
+    write_files(files_to_write(path, annotations, options, output_format(path, options, to)))

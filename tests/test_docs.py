@@ -13,9 +13,9 @@ import pytest
 
 import clips
 import motion
-from helpers import serving
+from helpers import serving, write_annotations
 from plr.cli.options import parse_changes
-from plr.formats.files import read_annotations, write_annotations
+from plr.formats.files import read_annotations
 from plr_train import train
 from plr_train.data.synthetic import write_synthetic
 

@@ -48,7 +48,7 @@ def train(
     check_destination(out := Path(out))
     onnxruntime()
     folder = RecordingFolder(Path(features), inputs)
-    dataset = _read(Path(labels), folder, FormatOptions.of(inputs), making, selection, training)
+    dataset = _read(Path(labels), folder, FormatOptions.of(inputs, folder.kind), making, selection, training)
 
     from plr_train.export.bundle import export_run
     from plr_train.stages.loop import train_run
@@ -78,8 +78,6 @@ def _read(
 ) -> Dataset:
     share = None if selection.label_rate is None else parse_share(selection.label_rate)
     videos = TrainingVideos(read_annotations(labels, formats), folder, selection.subset)
-    if "field" in folder.kind.takes:
-        formats.mark_used("field")
     formats.refuse_unused()
     if isinstance(spec := folder.made_by, SignalFeatureSpec) and (formats.field or "").casefold() in map(
         str.casefold, spec.names

@@ -4,11 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from helpers import write_annotations
 from plr import InputError
 from plr.core.annotations import Segment, Video
 from plr.core.names import VideoIds, clean
 from plr.formats import activitynet, table
-from plr.formats.files import read_annotations, read_ids, write_annotations
+from plr.formats.files import read_annotations, read_ids
+from plr.formats.options import FormatOptions
 
 JUMP = {"segment": [1.5, 62.5], "label": "jump"}
 
@@ -114,7 +116,7 @@ def test_what_is_written_reads_back(tmp_path_factory, suffix, annotations):
 @given(st.text(',;\t"\n\r 0123.:a-', max_size=60))
 def test_any_table_is_read_or_refused_clearly(body):
     try:
-        videos = table.loads("video,start,end,label\n" + body)
+        videos = table.loads("video,start,end,label\n" + body, FormatOptions())
     except InputError as error:
         outcome = "line" in str(error)
     else:
@@ -123,7 +125,7 @@ def test_any_table_is_read_or_refused_clearly(body):
 
 
 def test_formulas_stay_text_in_a_spreadsheet():
-    written = table.dumps({"=cmd()": Video([Segment(-1, 2, "@sum", extra={"note": "+1"})])})
+    written = table.dumps({"=cmd()": Video([Segment(-1, 2, "@sum", extra={"note": "+1"})])}, FormatOptions(), ",")
 
     assert written.splitlines()[1] == "'=cmd(),-1,2,'@sum,'+1"
 
@@ -131,7 +133,9 @@ def test_formulas_stay_text_in_a_spreadsheet():
 def test_unused_fields_are_written_back():
     entry = JUMP | {"id": 7, "notes": {"by": "tool"}}
 
-    assert json.loads(activitynet.dumps(activitynet.loads(json.dumps({"a": [entry]}))))["results"] == {"a": [entry]}
+    videos = activitynet.loads(json.dumps({"a": [entry]}), FormatOptions())
+
+    assert json.loads(activitynet.dumps(videos, FormatOptions(), "results"))["results"] == {"a": [entry]}
 
 
 def test_id_lists_ignore_blank_lines_and_repeats(tmp_path):

@@ -5,13 +5,14 @@ import io
 import json
 import random
 import re
+from dataclasses import replace
 
 import pytest
 
 from clips import studio_task
 from plr.core.errors import InputError
 from plr.core.names import VideoIds
-from plr.formats.label_studio import loads
+from plr.formats.label_studio import dumps, loads
 from plr.formats.options import FormatOptions
 
 JUMP = {"ranges": [{"start": 25, "end": 48}], "timelinelabels": ["jump"]}
@@ -117,3 +118,18 @@ def test_two_videos_may_not_match_one_name():
         VideoIds(["a"]).find_each(["a.mp4", "a.avi"])
     with pytest.raises(InputError, match="both match"):
         VideoIds(["take_1.mp4"]).find_each(["take (1)", "take 1"])
+
+
+@pytest.mark.parametrize("layout", ["json", "min"])
+@pytest.mark.parametrize("frames", [(90, 60), (200, 900), (0, 7.5)], ids=["backwards", "beyond the end", "not whole"])
+def test_a_region_that_was_not_refined_is_written_back_as_it_was(layout, frames):
+    odd = {"ranges": [{"start": frames[0], "end": frames[1]}], "timelinelabels": ["jump", "odd"]}
+    options = FormatOptions(fps=24, as_given=True)
+    ((name, video),) = loads(exported(layout, {"actions": [JUMP, odd]}), options).items()
+    first, known, unknown = video.segments
+    segments = [replace(first, end=3), replace(known, end=9), replace(unknown, extra={"unrefined": "why"})]
+
+    written = dumps({name: replace(video, segments=segments, duration=10)}, options, "timelinelabels", layout == "min")
+
+    moved = JUMP | {"ranges": [{"start": 25, "end": 72}]}
+    assert json.loads(written) == json.loads(exported(layout, {"actions": [moved, odd]}))

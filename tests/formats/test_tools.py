@@ -13,10 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clips import studio_task
+from helpers import write_annotations
 from plr.core.annotations import Segment, Video
 from plr.core.errors import InputError
 from plr.core.names import clean
-from plr.formats.files import WRITTEN, files_to_write, label_files, output_format, read_annotations, write_annotations
+from plr.formats.files import WRITTEN, files_to_write, label_files, output_format, read_annotations
 from plr.formats.options import FormatOptions
 
 

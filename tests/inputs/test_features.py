@@ -133,21 +133,17 @@ def test_an_unused_member_of_an_archive_is_not_expanded(tmp_path):
 
 @pytest.mark.parametrize("ending", ["npz", "h5"])
 @pytest.mark.parametrize(
-    ("shape", "width", "cause"),
-    [
-        ((30_000_000, 16), 16, "the limit is 2,000,000"),
-        ((30_000_000, 16), None, "1,920 MB, and the limit for a file of this size is 128 MB"),
-        ((2, 10**8), None, "800 MB"),
-    ],
+    ("shape", "cause"),
+    [((30_000_000, 16), "1,920 MB, and the limit for a file of this size is 128 MB"), ((2, 10**8), "800 MB")],
 )
-def test_an_archive_is_refused_on_the_word_of_its_header(tmp_path, ending, shape, width, cause):
+def test_an_archive_is_refused_on_the_word_of_its_header(tmp_path, ending, shape, cause):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("features", shape, "f4", chunks=True)
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as file:
         file.writestr("features.npy", lying_npy(shape))
 
     with pytest.raises(InputError, match=cause):
-        read_archived(tmp_path / f"a.{ending}", width=width)
+        read_archived(tmp_path / f"a.{ending}")
 
 
 def test_an_archived_signal_may_have_more_samples_than_features_have_rows(tmp_path):

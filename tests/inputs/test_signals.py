@@ -23,7 +23,7 @@ SENSING = SignalFeatureSpec(channels=3, names=("x", "y", "z"), rate=2.5, samples
 
 
 def opened(lines):
-    return SignalTable.of(io.BytesIO("\n".join(lines).encode()), "test")
+    return SignalTable(io.BytesIO("\n".join(lines).encode()), "test")
 
 
 def features(lines):

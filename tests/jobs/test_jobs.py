@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import plr
-from helpers import npy, until
-from plr.formats.files import read_annotations, write_annotations
+from helpers import npy, until, write_annotations
+from plr.formats.files import read_annotations
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import plr
-from helpers import TINY, spans
+from helpers import TINY, spans, write_annotations
 from plr.core.annotations import Video
 from plr.engine.manifest import Logistic
-from plr.formats.files import read_annotations, write_annotations
+from plr.formats.files import read_annotations
 from plr_train.data.videos import LabelledVideo, make_folds
 from plr_train.stages.confidence import fit_logistic
 

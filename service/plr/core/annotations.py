@@ -1,6 +1,7 @@
 """The in-memory form of every annotation format. Times are in seconds."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -14,7 +15,8 @@ log = logging.getLogger(__name__)
 
 # How a model saw a video in training.
 TrainedOn = Literal["labelled", "unlabelled"]
-TRAINED_ON: tuple[TrainedOn, ...] = ("labelled", "unlabelled")
+# The field that marks a segment which `refine` could not judge, and says why.
+UNREFINED = "unrefined"
 
 # THUMOS14's mark for a stretch that its annotators could not decide on.
 _AMBIGUOUS = "Ambiguous"
@@ -60,16 +62,28 @@ def only_labelled(annotations: Annotations) -> Annotations:
 
 def without_ambiguous(annotations: Annotations, *, quiet: bool = False) -> Annotations:
     """True labels without THUMOS14's "Ambiguous", which is no class."""
-    kept, dropped = dict(annotations), 0
+    kept, count = dict(annotations), 0
     for name, video in annotations.items():
         if video.segments:
             segments = [segment for segment in video.segments if segment.label != _AMBIGUOUS]
             kept[name] = replace(video, segments=segments)
-            dropped += len(video.segments) - len(segments)
-    if dropped and not quiet:
-        log.warning(
-            "Left out %d segments labelled %r, as in THUMOS14; rename it if it is a class.", dropped, _AMBIGUOUS
-        )
+            count += len(video.segments) - len(segments)
+    if count and not quiet:
+        log.warning("Left out %d segments labelled %r, as in THUMOS14; rename it if it is a class.", count, _AMBIGUOUS)
+    return kept
+
+
+def leave_out_points(annotations: Annotations) -> Annotations:
+    """Tools also mark instants, which have no edges to learn or to move. A video with no more is unlabelled."""
+    kept, points = dict(annotations), Counter[str]()
+    for name, video in annotations.items():
+        if video.segments:
+            kept[name] = replace(video, segments=[s for s in video.segments if s.start != s.end] or None)
+            points.update(s.label or "no label" for s in video.segments if s.start == s.end)
+    if points:
+        log.warning("Left out %d marks that are instants, not intervals: %s.", points.total(), quoted(points))
+    if emptied := [name for name, video in annotations.items() if video.segments and not kept[name].segments]:
+        log.warning("Taken as unlabelled, as they have only instants: %s.", quoted(emptied))
     return kept
 
 
@@ -87,8 +101,4 @@ def in_subset(annotations: Annotations, subset: str) -> Annotations:
         raise InputError(f"there is no subset {subset!r}; give --subset one of {quoted(names)}")
     if loose := [name for name, video in annotations.items() if video.segments and not video.subset]:
         log.warning("Left out, as they are in no subset: %s.", quoted(loose))
-    return {
-        name: video
-        for name, video in annotations.items()
-        if video.subset and video.subset.casefold() == subset.casefold()
-    }
+    return {name: video for name, video in annotations.items() if (video.subset or "").casefold() == subset.casefold()}

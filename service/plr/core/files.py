@@ -54,8 +54,8 @@ def write_files(files: Mapping[Path, bytes]) -> None:
 def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
     """Under any name: links and letter case do not hide that two paths are one file."""
     present = {_identity(path): path for path in outputs if path and path.exists()}
-    for source in inputs if present else ():
-        if source and source.exists() and (output := present.get(_identity(source))):
+    for source in inputs:
+        if present and source and source.exists() and (output := present.get(_identity(source))):
             raise InputError(f"{output} would overwrite {source}, which this command reads; give another place")
 
 

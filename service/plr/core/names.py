@@ -10,26 +10,10 @@ from plr.core.errors import InputError, quoted
 
 BACKGROUND = "background"
 
-VIDEO_ENDINGS = (
-    "mp4",
-    "m4v",
-    "mov",
-    "avi",
-    "mkv",
-    "webm",
-    "mpg",
-    "mpeg",
-    "wmv",
-    "mts",
-    "ts",
-    "flv",
-    "ogv",
-    "m2ts",
-    "3gp",
-)
+VIDEO_ENDINGS = "mp4|m4v|mov|avi|mkv|webm|mpg|mpeg|wmv|mts|ts|flv|ogv|m2ts|3gp"
 # ActivityNet puts "v_" on some files' ids, and annotation tools keep the media file's extension.
 # Some of its ids begin with "v_" themselves, and so have it twice.
-_ENDING = re.compile(rf"\.({'|'.join(VIDEO_ENDINGS)}|wav|mp3|flac|csv|tsv|npy)$", re.IGNORECASE)
+_ENDING = re.compile(rf"\.({VIDEO_ENDINGS}|wav|mp3|flac|csv|tsv|npy)$", re.IGNORECASE)
 # Label Studio cuts an upload's path to 100 characters, and then ends it with seven random ones.
 _CUT_UPLOAD = re.compile(r"(?=.{76,82}$)[^.]+_[A-Za-z0-9]{7}\.\w+$")
 

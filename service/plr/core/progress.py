@@ -6,10 +6,10 @@ from contextvars import ContextVar
 from threading import Event
 from typing import TypeVar
 
-_cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
 T = TypeVar("T")
 # Takes a title, how much is done and in all, and a note.
 Progress = Callable[[str, int, int, str], None]
+_cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
 _watcher: ContextVar[Progress | None] = ContextVar("watcher", default=None)
 
 

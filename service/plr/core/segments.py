@@ -106,9 +106,8 @@ def vote(kept: FloatArray, spans: FloatArray, scores: FloatArray, min_tiou: floa
 
 def class_overlaps(spans: FloatArray, labels: _Labels, true_spans: FloatArray, true_labels: _Labels) -> FloatArray:
     """[N, G]: the tIoU of each span with each true one, 0 where their classes differ."""
-    return tiou(spans[:, None], true_spans[None]) * (
-        np.asarray(labels, object)[:, None] == np.asarray(true_labels, object)
-    )
+    same_class = np.asarray(labels, object)[:, None] == np.asarray(true_labels, object)
+    return tiou(spans[:, None], true_spans[None]) * same_class
 
 
 def check_order(start: float, end: float) -> None:

@@ -1,17 +1,13 @@
 """Times, numbers and labels as people write them."""
 
 import json
-import logging
 import re
 from collections import Counter
-from dataclasses import replace
-from typing import Any
+from typing import Any, cast, get_args
 
-from plr.core.annotations import TRAINED_ON, Annotations, TrainedOn
+from plr.core.annotations import TrainedOn
 from plr.core.errors import InputError, quoted
 from plr.core.names import clean
-
-log = logging.getLogger(__name__)
 
 # The JSON key and the column that hold `Video.trained_on`.
 TRAINED_ON_FIELD = "model_trained_on"
@@ -58,12 +54,9 @@ def frames_of(start: float, end: float, fps: float, duration: float | None = Non
 
 def trained_on(value: object) -> TrainedOn | None:
     word = text(value, TRAINED_ON_FIELD)
-    for kind in TRAINED_ON:
-        if word and word.casefold() == kind:
-            return kind
-    if word:
+    if word and word.casefold() not in get_args(TrainedOn):
         raise InputError(f"{TRAINED_ON_FIELD} is {word!r:.60}; give labelled or unlabelled, or leave it empty")
-    return None
+    return cast("TrainedOn | None", word and word.casefold())
 
 
 def text(value: object, name: str) -> str | None:
@@ -87,19 +80,3 @@ def parse_json(content: str) -> Any:
         return json.loads(content, object_pairs_hook=_unique_keys)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"this is not valid JSON ({error}); correct it or export it again") from None
-
-
-def leave_out_points(annotations: Annotations) -> Annotations:
-    """Tools also mark instants, which have no edges to learn or to move. A video with no more is unlabelled."""
-    kept, points = dict(annotations), []
-    for name, video in annotations.items():
-        if video.segments:
-            kept[name] = replace(video, segments=[s for s in video.segments if s.start != s.end] or None)
-            points += [s.label or "no label" for s in video.segments if s.start == s.end]
-    if points:
-        log.warning(
-            "Left out %d marks that are instants, not intervals: %s.", len(points), quoted(dict.fromkeys(points))
-        )
-    if emptied := [name for name, video in annotations.items() if video.segments and not kept[name].segments]:
-        log.warning("Taken as unlabelled, as they have only instants: %s.", quoted(emptied))
-    return kept

@@ -2,13 +2,16 @@
 
 import json
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from plr.core.annotations import Annotations, Segment, Video
+from plr.core.annotations import Annotations, Segment, Video, only_labelled
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.values import TRAINED_ON_FIELD, number, parse_json, seconds, text, trained_on
+from plr.formats.options import FormatOptions
 
 _EXAMPLE = '{"segment": [1.5, 4.0], "label": "jump"}'
+# The ActivityNet toolkit insists on these.
+_TOOLKIT_HEAD = {"version": "plr", "external_data": {}}
 
 
 class _OtherFields(NamedTuple):
@@ -18,7 +21,7 @@ class _OtherFields(NamedTuple):
     fields: dict[str, Any] | None
 
 
-def loads(content: str) -> Annotations:
+def loads(content: str, _: FormatOptions) -> Annotations:
     document = parse_json(content)
     marks, head = {}, {}
     if isinstance(document, dict) and document.keys() & {"database", "results"}:
@@ -33,9 +36,8 @@ def loads(content: str) -> Annotations:
     for name, entry in document.items():
         with errors_about(f"video {name!r}"):
             fields = {k: v for k, v in entry.items() if k != "annotations"} if isinstance(entry, dict) else None
-            annotations[name] = replace(
-                _video(entry), trained_on=trained_on(marks.get(name)), origin=_OtherFields(head, fields)
-            )
+            video, mark = _video(entry), trained_on(marks.get(name))
+            annotations[name] = replace(video, trained_on=mark, origin=_OtherFields(head, fields))
     return annotations
 
 
@@ -49,12 +51,9 @@ def _video(entry: object) -> Video:
         raise InputError(f'it has {quoted(others)} but no "annotations"; put its segments under that name')
     given = entry.get("duration", entry.get("duration_second"))
     duration = None if given is None else seconds(given, "duration")
-    return Video(
-        None if listed is None else _segments(listed),
-        text(entry.get("subset", entry.get("split")), "subset"),
-        duration,
-        _frame_rate(entry, duration),
-    )
+    segments = None if listed is None else _segments(listed)
+    subset = text(entry.get("subset", entry.get("split")), "subset")
+    return Video(segments, subset, duration, _frame_rate(entry, duration))
 
 
 def _frame_rate(entry: dict[str, Any], duration: float | None) -> float | None:
@@ -97,33 +96,24 @@ def _segment(entry: object) -> Segment:
     return Segment(start, end, label, None if score is None else number(score, "score"), entry)
 
 
-def dumps(annotations: Annotations, as_given: bool = False) -> str:
-    """The `results` layout, with the top-level keys that the ActivityNet toolkit insists on."""
-    results = {
-        name: [_entry(segment) for segment in video.segments]
-        for name, video in annotations.items()
-        if video.segments is not None
-    }
-    return _document(annotations, "results", results, as_given)
-
-
-def dumps_database(annotations: Annotations, as_given: bool = False) -> str:
-    """The layout of true labels, which also holds what is known about each video."""
-    database = {}
-    for name, video in annotations.items():
-        known = {"subset": video.subset, "duration": video.duration, "fps": video.fps}
-        given = video.origin.fields if isinstance(video.origin, _OtherFields) else None
-        entry = {key: value for key, value in known.items() if value is not None} if given is None else given
-        database[name] = entry | ({} if video.segments is None else {"annotations": list(map(_entry, video.segments))})
-    return _document(annotations, "database", database, as_given)
-
-
-def _document(annotations: Annotations, key: str, videos: dict[str, Any], as_given: bool) -> str:
-    marks = {name: annotations[name].trained_on for name in videos if annotations[name].trained_on}
+def dumps(annotations: Annotations, options: FormatOptions, layout: Literal["results", "database"]) -> str:
+    """A `database` also holds what is known about each video, and those that are unlabelled."""
+    if layout == "database":
+        videos: dict[str, Any] = {name: _database_entry(video) for name, video in annotations.items()}
+    else:
+        videos = {name: list(map(_entry, video.segments or ())) for name, video in only_labelled(annotations).items()}
     origin = next((video.origin for video in annotations.values()), None)
-    head = origin.head if as_given and isinstance(origin, _OtherFields) else {"version": "plr", "external_data": {}}
-    head = head | ({TRAINED_ON_FIELD: marks} if marks else {})
-    return json.dumps(head | {key: videos}, ensure_ascii=False) + "\n"
+    head = origin.head if options.as_given and isinstance(origin, _OtherFields) else _TOOLKIT_HEAD
+    if marks := {name: annotations[name].trained_on for name in videos if annotations[name].trained_on}:
+        head = head | {TRAINED_ON_FIELD: marks}
+    return json.dumps(head | {layout: videos}, ensure_ascii=False) + "\n"
+
+
+def _database_entry(video: Video) -> dict[str, Any]:
+    known = {"subset": video.subset, "duration": video.duration, "fps": video.fps}
+    given = video.origin.fields if isinstance(video.origin, _OtherFields) else None
+    entry = {key: value for key, value in known.items() if value is not None} if given is None else given
+    return entry if video.segments is None else entry | {"annotations": list(map(_entry, video.segments))}
 
 
 def _entry(segment: Segment) -> dict[str, Any]:

@@ -4,18 +4,19 @@ import logging
 import re
 from collections import defaultdict
 
-from plr.core.annotations import Annotations, Segment, Video
+from plr.core.annotations import Annotations, Segment, Video, leave_out_points
 from plr.core.errors import InputError, errors_about
 from plr.core.names import VIDEO_ENDINGS, name_in_url
 from plr.core.tables import find_export
-from plr.core.values import leave_out_points, number, seconds, text
+from plr.core.values import number, seconds, text
+from plr.formats.options import FormatOptions
 
 log = logging.getLogger(__name__)
 
 _MEDIA = ("media file name", "media file path", "media file")
 _STATUS = ("status", "behavior type")
 _TIMES = ("time", "start (s)", "stop (s)", "time offset (s)")
-_FILE = re.compile(rf"\.(?:{'|'.join(VIDEO_ENDINGS)}|wav|mp3)\b", re.IGNORECASE)
+_FILE = re.compile(rf"\.(?:{VIDEO_ENDINGS}|wav|mp3)\b", re.IGNORECASE)
 _Event = dict[str, str]
 
 
@@ -39,11 +40,7 @@ def _events(content: str) -> list[tuple[int, _Event]]:
     return events
 
 
-def _time(event: _Event, column: str) -> float:
-    return seconds(event.get(column, ""), column)
-
-
-def loads(content: str, column: str | None = None) -> Annotations:
+def loads(content: str, options: FormatOptions) -> Annotations:
     observations: defaultdict[str, list[tuple[int, _Event]]] = defaultdict(list)
     for line, event in _events(content):
         observations[event.get("observation id", "")].append((line, event))
@@ -57,7 +54,7 @@ def loads(content: str, column: str | None = None) -> Annotations:
             log.warning("%r has several media files, so it is read as one video of that name.", name)
         if not name or name in annotations:
             raise InputError(f"several observations are of the video {name!r}, or none is named; export one for each")
-        annotations[name] = Video(_segments(events, (column or "behavior").casefold()))
+        annotations[name] = Video(_segments(events, (options.field or "behavior").casefold()))
     return leave_out_points(annotations)
 
 
@@ -71,9 +68,11 @@ def _segments(events: list[tuple[int, _Event]], column: str) -> list[Segment]:
                 raise InputError(f"it has no {column}; fill that in, or delete the row")
             extra = {key: cell for key, cell in event.items() if cell and re.match("subject|modifier|comment", key)}
             if "start (s)" in event:
-                segments.append(Segment(_time(event, "start (s)"), _time(event, "stop (s)"), label, None, extra))
+                start, stop = (seconds(event.get(edge, ""), edge) for edge in ("start (s)", "stop (s)"))
+                segments.append(Segment(start, stop, label, None, extra))
                 continue
-            status, time = (event.get("status") or event.get("behavior type", "")).upper(), _time(event, "time")
+            status = (event.get("status") or event.get("behavior type", "")).upper()
+            time = seconds(event.get("time", ""), "time")
             key = label, *(cell for name, cell in extra.items() if not name.startswith("comment"))
             if status == "START" and key not in begun:
                 begun[key] = line, time

@@ -1,28 +1,26 @@
 """ELAN's .eaf, a file for each video. The independent tiers are read; an empty annotation has its tier's name."""
 
-import io
 import itertools
 from contextlib import redirect_stdout
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 import numpy as np
 
-from plr.core.annotations import Annotations, Segment, Video
+from plr.core.annotations import UNREFINED, Annotations, Segment, Video, leave_out_points
 from plr.core.errors import InputError, quoted
 from plr.core.names import name_in_url
-from plr.core.values import leave_out_points, text
+from plr.core.values import text
 from plr.formats.options import FormatOptions
 
 # A fresh file's tiers. An empty annotation on one of them has no class.
 _TIER = "plr"
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(NamedTuple):
     """Each segment's origin is its annotation's id."""
 
     stem: str
@@ -64,7 +62,7 @@ def read(path: Path, only_tier: str | None) -> Annotations:
 
 def _milliseconds(segment: Segment, shift: int = 0) -> tuple[int, int]:
     start, end = (max(round(1000 * time) - shift, 0) for time in (segment.start, segment.end))
-    return start, end if "unrefined" in segment.extra else max(end, start + 1)
+    return start, end if UNREFINED in segment.extra else max(end, start + 1)
 
 
 def dumps(name: str, video: Video, options: FormatOptions) -> bytes:
@@ -76,7 +74,7 @@ def dumps(name: str, video: Video, options: FormatOptions) -> bytes:
         return _write_back(video, video.origin)
     eaf = Eaf(author="plr")
     eaf.remove_tier("default")
-    link = options.media.replace("{}", "./" * (options.media == "{}") + quote(name, "", errors="replace"))
+    link = ("./{}" if options.media == "{}" else options.media).replace("{}", quote(name, "", errors="replace"))
     eaf.add_linked_file(link, link if link.startswith("./") else None, "video/*")
     # Annotations on one tier may not overlap.
     eaf.add_tier(_TIER)
@@ -85,7 +83,7 @@ def dumps(name: str, video: Video, options: FormatOptions) -> bytes:
         if not (segment.label or "").isprintable():
             raise InputError(f"the label {segment.label!r} holds a character that XML cannot; rename it")
         start, end = _milliseconds(segment)
-        first = f"{_TIER} unrefined" if "unrefined" in segment.extra else _TIER
+        first = f"{_TIER} unrefined" if UNREFINED in segment.extra else _TIER
         names = (first if number == 1 else f"{first} {number}" for number in itertools.count(1))
         if (tier := next(each for each in names if ends.get(each, 0) <= start)) not in ends:
             eaf.add_tier(tier)
@@ -107,7 +105,7 @@ def _write_back(video: Video, document: Document) -> bytes:
     order, tiers = root.find("TIME_ORDER"), {tier.get("TIER_ID"): tier for tier in root.iter("TIER")}
     assert order is not None
     slots = {slot.get("TIME_SLOT_ID"): slot for slot in order}
-    new = {s.origin: _milliseconds(s, document.shift) for s in video.segments or () if "unrefined" not in s.extra}
+    new = {s.origin: _milliseconds(s, document.shift) for s in video.segments or () if UNREFINED not in s.extra}
     families: dict[str | None, list[ElementTree.Element]] = {name: [] for name in tiers}
     for name, tier in tiers.items():
         for _ in tiers:
@@ -121,26 +119,23 @@ def _write_back(video: Video, document: Document) -> bytes:
     for slot in order:
         places[slot] = float(slot.get("TIME_VALUE") or next(reversed(places.values()), 0) + 1e-3)
     for name, family in families.items():
-        independent = set(tiers[name].iter("ALIGNABLE_ANNOTATION")) if name in tiers else set()
+        own = set(tiers[name].iter("ALIGNABLE_ANNOTATION")) if name in tiers else set()
         spans = np.array([[places[slots[one.get(edge)]] for edge in edges] for one in family]).reshape(-1, 2)
         for parent, old in zip(family, spans, strict=True):
             if (span := new.get(parent.get("ANNOTATION_ID"))) is None:
                 continue
             # Neighbours may share a slot, so the annotation and those under it get slots of their own.
             moved: dict[str | None, str] = {}
-            for index in np.flatnonzero((spans[:, 0] >= old[0]) & (spans[:, 1] <= old[1] + 0.5)):
-                # An instant on the annotation's own tier may lie at its edge.
-                for edge in edges if family[index] is parent or family[index] not in independent else ():
-                    if (before := family[index].get(edge)) not in moved:
-                        slot = ElementTree.SubElement(
-                            order, "TIME_SLOT", TIME_SLOT_ID=moved.setdefault(before, next(ids))
-                        )
-                        slots[moved[before]], places[slot] = slot, float(np.interp(places[slots[before]], old, span))
-                        if slots[before].get("TIME_VALUE"):
-                            slot.set("TIME_VALUE", str(round(places[slot])))
-                    family[index].set(edge, moved[before])
+            within = [family[i] for i in np.flatnonzero((spans[:, 0] >= old[0]) & (spans[:, 1] <= old[1] + 0.5))]
+            # An instant on the annotation's own tier may lie at its edge.
+            for one, edge in itertools.product([one for one in within if one is parent or one not in own], edges):
+                if (before := one.get(edge)) not in moved:
+                    moved[before] = next(ids)
+                    slot = ElementTree.SubElement(order, "TIME_SLOT", TIME_SLOT_ID=moved[before])
+                    slots[moved[before]], places[slot] = slot, float(np.interp(places[slots[before]], old, span))
+                    if slots[before].get("TIME_VALUE"):
+                        slot.set("TIME_VALUE", str(round(places[slot])))
+                one.set(edge, moved[before])
     wanted = {one.get(edge) for one in root.iter("ALIGNABLE_ANNOTATION") for edge in edges}
     order[:] = sorted((slot for name, slot in slots.items() if name in wanted), key=places.__getitem__)
-    buffer = io.BytesIO()
-    ElementTree.ElementTree(root).write(buffer, "UTF-8", xml_declaration=True)
-    return buffer.getvalue()
+    return ElementTree.tostring(root, "UTF-8", xml_declaration=True)

@@ -5,61 +5,42 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from plr.core.annotations import Annotations
 from plr.core.errors import InputError, errors_about, quoted
-from plr.core.files import write_file
 from plr.core.names import look_alikes, without_ending
 from plr.core.tables import HEAD_CHARACTERS, find_export, read_text
 from plr.formats import activitynet, boris, elan, label_studio, table, text, via
-from plr.formats.label_studio import Kind
 from plr.formats.options import FormatOptions
 from plr.inputs.signals.table import SignalTable, signal_tables
 
 log = logging.getLogger(__name__)
 
 
-class _Format(NamedTuple):
-    """One that holds all videos in one file."""
-
-    loads: Callable[[str, FormatOptions], Annotations]
-    dumps: Callable[[Annotations, FormatOptions], str] | None = None
-
-
-def _activitynet(dumps: Callable[[Annotations, bool], str]) -> _Format:
-    return _Format(
-        lambda content, _: activitynet.loads(content), lambda videos, options: dumps(videos, options.as_given)
-    )
-
-
-def _load_table(content: str, options: FormatOptions) -> Annotations:
-    return table.loads(content, options.field)
-
-
-_KINDS: dict[str, Kind] = {"": "timelinelabels", "-audio": "labels", "-series": "timeserieslabels"}
-_FORMATS = {
-    "activitynet": _activitynet(activitynet.dumps),
-    "activitynet-database": _activitynet(activitynet.dumps_database),
-    "csv": _Format(_load_table, lambda videos, options: table.dumps(videos, ",", options.as_given)),
-    "tsv": _Format(_load_table, lambda videos, options: table.dumps(videos, "\t", options.as_given)),
-    "epic-kitchens": _Format(_load_table),
-    **{
-        f"label-studio{name}{end}": _Format(
-            label_studio.loads, partial(label_studio.dumps, kind=kind, minimal=bool(end))
-        )
-        for name, kind in _KINDS.items()
-        for end in ("", "-min")
-    },
-    "label-studio-csv": _Format(label_studio.loads),
-    "boris": _Format(lambda content, options: boris.loads(content, options.field)),
-    "via": _Format(lambda content, options: via.loads(content, options.field)),
+_LABEL_STUDIO = {
+    f"label-studio{name}{layout}": partial(label_studio.dumps, kind=kind, minimal=layout == "-min")
+    for name, kind in label_studio.KINDS.items()
+    for layout in ("", "-min")
+}
+# These formats hold all videos in one file.
+_READERS: dict[str, Callable[[str, FormatOptions], Annotations]] = {
+    **dict.fromkeys(("activitynet", "activitynet-database"), activitynet.loads),
+    **dict.fromkeys(("csv", "tsv", "epic-kitchens"), table.loads),
+    **dict.fromkeys((*_LABEL_STUDIO, "label-studio-csv"), label_studio.loads),
+    "boris": boris.loads,
+    "via": via.loads,
+}
+_WRITERS: dict[str, Callable[[Annotations, FormatOptions], str]] = {
+    "activitynet": partial(activitynet.dumps, layout="results"),
+    "activitynet-database": partial(activitynet.dumps, layout="database"),
+    "csv": partial(table.dumps, delimiter=","),
+    "tsv": partial(table.dumps, delimiter="\t"),
+    **_LABEL_STUDIO,
 }
 # These have a file for each video, or for each class.
 _FOLDERS = {"elan": ".eaf", "frames": ".txt", "thumos": ".txt"}
-READ = (*_FORMATS, *_FOLDERS, "signal")
-WRITTEN = (*(name for name, format in _FORMATS.items() if format.dumps), "elan", "frames")
+READ, WRITTEN = (*_READERS, *_FOLDERS, "signal"), (*_WRITERS, "elan", "frames")
 _BY_ENDING = {".json": "activitynet", ".csv": "csv", ".tsv": "tsv", ".eaf": "elan", ".txt": "frames"}
 _NOT_LABELS = re.compile(r"(detclasslist|mapping|readme|licen[cs]e)\.txt|\..*", re.IGNORECASE)
 
@@ -120,16 +101,15 @@ def read_annotations(
     format, options = format or format_of(path), options or FormatOptions()
     if format not in READ:
         raise InputError(f"there is no format {format!r} to read; give --from one of {quoted(READ, 20)}")
-    if format in _FORMATS:
+    if format in _READERS:
         with errors_about(path):
-            annotations = _FORMATS[format].loads(read_text(path), options)
+            annotations = _READERS[format](read_text(path), options)
+    elif format == "thumos":
+        annotations = text.read_thumos(label_files(path, format))
     else:
-        annotations = _read_files(label_files(path, format), format, options)
+        annotations = _read_videos(label_files(path, format), format, options)
     if not format.startswith(("activitynet", "frames", "thumos")):
-        options.mark_used("field")
-    if format.startswith("label-studio"):
-        # An export without regions does not show whether it counts frames.
-        options.mark_used("fps_field", *(() if any(video.segments for video in annotations.values()) else ["fps"]))
+        options.used.add("field")
     if not need_labels:
         return annotations
     if annotations and all(video.segments is None for video in annotations.values()):
@@ -147,25 +127,21 @@ def read_annotations(
     return annotations
 
 
-def _read_files(paths: list[Path], format: str, options: FormatOptions) -> Annotations:
+def _read_videos(paths: list[Path], format: str, options: FormatOptions) -> Annotations:
     annotations: Annotations = {}
-    texts = {}
     for path in paths:
         with errors_about(path):
-            if format == "thumos":
-                texts[path.stem] = read_text(path)
-                continue
             if format == "elan":
                 ((name, video),) = elan.read(path, options.field).items()
             elif format == "signal":
                 with path.open("rb") as file:
-                    name, video = path.stem, SignalTable.of(file, path).labels(options.field, options.sample_rate)
+                    name, video = path.stem, SignalTable(file, path).labels(options.field, options.sample_rate)
             else:
                 name, video = unquote(path.stem), text.load_frames(read_text(path), options.frame_rate(text.FPS))
             if name in annotations:
                 raise InputError(f"another file is also of the video {name!r}; keep one of them in the folder")
             annotations[name] = video
-    return text.load_thumos(texts) if format == "thumos" else annotations
+    return annotations
 
 
 def output_format(path: Path, options: FormatOptions, to: str | None = None) -> str:
@@ -182,17 +158,16 @@ def output_format(path: Path, options: FormatOptions, to: str | None = None) -> 
     elif to in ("label-studio", "label-studio-min") and (options.fps_field or not options.as_given):
         options.frame_rate(label_studio.FPS)
     if to.startswith(("elan", "label-studio")):
-        options.mark_used("media")
+        options.used.add("media")
     return to
 
 
 def dumps(annotations: Annotations, format: str, options: FormatOptions) -> dict[str, bytes]:
     """-> the files by name: one, or for some formats one for each labelled video"""
-    if format in _FORMATS and (write := _FORMATS[format].dumps):
+    if format in _WRITERS:
         name = f"labels.{format if format in ('csv', 'tsv') else 'json'}"
-        return {name: write(annotations, options).encode(errors="backslashreplace")}
-    files: dict[str, bytes] = {}
-    taken = set()
+        return {name: _WRITERS[format](annotations, options).encode(errors="backslashreplace")}
+    write, files, taken = elan.dumps if format == "elan" else text.dump_frames, {}, set()
     for name, video in annotations.items():
         document = video.origin if format == "elan" and isinstance(video.origin, elan.Document) else None
         if video.segments is not None or (document and options.as_given):
@@ -203,9 +178,7 @@ def dumps(annotations: Annotations, format: str, options: FormatOptions) -> dict
                 if stem.casefold() in taken or _NOT_LABELS.fullmatch(stem + _FOLDERS[format]):
                     raise InputError("its file would have another's name; rename the video")
                 taken.add(stem.casefold())
-                files[stem + _FOLDERS[format]] = (elan.dumps if format == "elan" else text.dump_frames)(
-                    name, video, options
-                )
+                files[stem + _FOLDERS[format]] = write(name, video, options)
     return files
 
 
@@ -217,14 +190,6 @@ def files_to_write(path: Path, annotations: Annotations, options: FormatOptions,
     if len(files) != 1:
         raise InputError(f"{path} can hold one video, not {len(files)}; give a folder, with --to {format}")
     return {path: files.popitem()[1]}
-
-
-def write_annotations(
-    path: Path, annotations: Annotations, options: FormatOptions | None = None, to: str | None = None
-) -> None:
-    format = output_format(path, options := options or FormatOptions(), to)
-    for file, content in files_to_write(path, annotations, options, format).items():
-        write_file(file, content)
 
 
 def read_ids(path: Path) -> list[str]:

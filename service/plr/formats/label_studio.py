@@ -4,21 +4,22 @@ import copy
 import json
 import logging
 from collections import defaultdict
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
-from plr.core.annotations import Annotations, Segment, Video
+from plr.core.annotations import UNREFINED, Annotations, Segment, Video, leave_out_points
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import name_in_url
 from plr.core.tables import find_export
-from plr.core.values import frames_of, leave_out_points, number, parse_json, text
+from plr.core.values import frames_of, number, parse_json, text
 from plr.formats.options import FormatOptions
 
 log = logging.getLogger(__name__)
 
 Kind = Literal["timelinelabels", "labels", "timeserieslabels"]
-Value = dict[str, Any]
+# By the endings of their formats' names.
+KINDS: dict[str, Kind] = {"": "timelinelabels", "-audio": "labels", "-series": "timeserieslabels"}
 # What can be attached to a region. Its value repeats the region's edges.
 _ATTACHMENTS = {"text", "choices", "taxonomy", "rating", "number", "datetime"}
 FPS = "the frameRate of the project's Video tag (24 if it has none), not the file's own"
@@ -48,12 +49,12 @@ def kind_of(value: object) -> Kind | None:
     return "labels" if "labels" in value else None
 
 
-def labels_of(value: Value, kind: Kind) -> list[str]:
+def labels_of(value: _Record, kind: Kind) -> list[str]:
     given = value.get(kind) or []
     return [label for each in (given if isinstance(given, list) else [given]) if (label := text(each, "label"))]
 
 
-def seconds_of(value: Value, fps: float | None) -> tuple[float, float]:
+def seconds_of(value: _Record, fps: float | None) -> tuple[float, float]:
     """A timeline counts frames from 1 and includes its last. The other kinds have no `fps`."""
     if fps is None:
         if any(isinstance(value[edge], str) and ":" in value[edge] for edge in ("start", "end")):
@@ -64,7 +65,7 @@ def seconds_of(value: Value, fps: float | None) -> tuple[float, float]:
     return (number(ranges[0].get("start"), "start") - 1) / fps, number(ranges[0].get("end"), "end") / fps
 
 
-def edges_of(start: float, end: float, fps: float | None, duration: float | None = None) -> Value:
+def edges_of(start: float, end: float, fps: float | None, duration: float | None = None) -> _Record:
     """The part of a value that `seconds_of` reads."""
     if fps is None:
         return {"start": start, "end": end}
@@ -72,8 +73,7 @@ def edges_of(start: float, end: float, fps: float | None, duration: float | None
     return {"ranges": [{"start": first, "end": last}]}
 
 
-@dataclass(frozen=True)
-class _Task:
+class _Task(NamedTuple):
     """A video's records: one task, or in JSON-MIN one for each annotation. Each segment's origin is its value."""
 
     records: list[_Record]
@@ -91,12 +91,11 @@ def _data(record: _Record) -> _Record:
 def _media_link(data: object) -> str:
     fields = data.items() if isinstance(data, dict) else ()
     texts = {key: value for key, value in fields if isinstance(value, str) and value and key not in _BOOKKEEPING}
-    keys = (
-        [key for key in _MEDIA_KEYS if key in texts] or [key for key, value in texts.items() if "/" in value] or texts
-    )
-    if not keys or (len(keys) > 1 and next(iter(keys)) not in _MEDIA_KEYS):
+    if usual := [key for key in _MEDIA_KEYS if key in texts]:
+        return texts[usual[0]]
+    if len(links := [value for value in texts.values() if "/" in value] or list(texts.values())) != 1:
         raise InputError('a task does not say which of its data is the video; name that field "video"')
-    return texts[next(iter(keys))]
+    return links[0]
 
 
 def _annotations_of(record: _Record, minimal: bool, source: str) -> list[_Record]:
@@ -110,7 +109,7 @@ def _annotations_of(record: _Record, minimal: bool, source: str) -> list[_Record
     return [{"result": result, "updated_at": record.get("updated_at")}] if has_regions or is_empty else []
 
 
-def loads(content: str, choices: FormatOptions) -> Annotations:
+def loads(content: str, options: FormatOptions) -> Annotations:
     document = parse_json(content) if content.lstrip()[:1] in "[{" else _from_csv(content)
     records = [document] if isinstance(document, dict) else _objects(document)
     if not records:
@@ -123,9 +122,9 @@ def loads(content: str, choices: FormatOptions) -> Annotations:
     by_video: defaultdict[str, list[_Record]] = defaultdict(list)
     for record in records:
         by_video[name_in_url(_media_link(_data(record)))].append(record)
-    _check_options(records, minimal, source, choices)
+    _check_options(records, minimal, source, options)
 
-    annotations, several, unread, kinds = {}, [], [], set[Kind]()
+    annotations, several, unread = {}, [], []
     for name, own in by_video.items():
         versions = [(record, one) for record in own for one in _annotations_of(record, minimal, source)]
         labelled = {record.get("id") if minimal else id(record) for record, _ in versions}
@@ -134,14 +133,11 @@ def loads(content: str, choices: FormatOptions) -> Annotations:
             raise InputError(f"several tasks have a file named {name!r}; rename one, or delete its task")
         segments = None
         if versions:
-            several += [name] * (len(versions) > 1)
+            if len(versions) > 1:
+                several.append(name)
             record, best = max(versions, key=lambda v: (bool(v[1].get("ground_truth")), str(v[1].get("updated_at"))))
             with errors_about(f"video {name!r}"):
-                own_rate = _with_rate(choices, _data(record))
-                segments = [s for region in _objects(best["result"]) for s in _read_region(region, own_rate, kinds)]
-            # Whoever marked only boxes or choices has not said that nothing happens.
-            if best["result"] and not segments:
-                segments = None
+                segments = _read_regions(best["result"], _data(record), options)
         if segments is None and (versions or any(record.get("annotation_id") for record in own)):
             unread.append(name)
         annotations[name] = Video(segments, origin=_Task(own, minimal))
@@ -149,27 +145,23 @@ def loads(content: str, choices: FormatOptions) -> Annotations:
         log.warning("Taken as unlabelled, as their annotations hold no interval that plr reads: %s.", quoted(unread))
     if several:
         log.warning("Of several annotations, the ground truth or else the latest is read: %s.", quoted(several))
+    kinds = {kind_of(segment.origin) for video in annotations.values() for segment in video.segments or ()}
     if "timeserieslabels" in kinds:
         log.warning("The time series' time column is taken to be seconds from its start.")
-    return leave_out_points(annotations)
+    annotations = leave_out_points(annotations)
+    # An export without regions does not show whether it counts frames.
+    options.used |= {"fps_field"} if any(video.segments for video in annotations.values()) else {"fps_field", "fps"}
+    return annotations
 
 
-def _check_options(records: list[_Record], minimal: bool, source: str, choices: FormatOptions) -> None:
+def _check_options(records: list[_Record], minimal: bool, source: str, options: FormatOptions) -> None:
     versions = (one for record in records for one in _annotations_of(record, minimal, source))
-    controls = {str(region.get("from_name")) for one in versions for region in _objects(one["result"])}
-    if choices.field is not None and choices.field not in controls:
-        raise InputError(
-            f"no region is of the control {choices.field!r}; give --field one of {quoted(sorted(controls))}"
-        )
-    for key in () if choices.fps_field else ("fps", "framerate", "frameRate", "frame_rate"):
+    controls = sorted({str(region.get("from_name")) for one in versions for region in _objects(one["result"])})
+    if options.field is not None and options.field not in controls:
+        raise InputError(f"no region is of the control {options.field!r}; give --field one of {quoted(controls)}")
+    for key in () if options.fps_field else ("fps", "framerate", "frameRate", "frame_rate"):
         if len({str(_data(record).get(key)) for record in records} - {"None"}) > 1:
             log.warning("The tasks differ in %r. If frameRate is $%s, run plr convert --fps-field %s.", key, key, key)
-
-
-def _with_rate(choices: FormatOptions, data: _Record) -> FormatOptions:
-    return (
-        replace(choices, fps=number(data.get(choices.fps_field), choices.fps_field)) if choices.fps_field else choices
-    )
 
 
 def is_header(names: set[str]) -> bool:
@@ -186,43 +178,47 @@ def _from_csv(content: str) -> list[_Record]:
     return records
 
 
-def _read_region(region: _Record, choices: FormatOptions, kinds: set[Kind]) -> list[Segment]:
-    """One for each of the region's labels."""
-    if not (kind := kind_of(value := region.get("value", {}))) or choices.field not in (None, region.get("from_name")):
-        return []
-    kinds.add(kind)
-    start, end = seconds_of(value, choices.frame_rate(FPS) if kind == "timelinelabels" else None)
-    score = None if region.get("score") is None else number(region["score"], "score")
-    extra = {"id": region["id"]} if "id" in region else {}
-    bare = Segment(start, end, None, score, extra, value)
-    return [replace(bare, label=label) for label in labels_of(value, kind)] or [bare]
+def _read_regions(result: object, data: _Record, options: FormatOptions) -> list[Segment] | None:
+    """A segment for each label of each region."""
+    if options.fps_field:
+        options = replace(options, fps=number(data.get(options.fps_field), options.fps_field), used=set())
+    segments = []
+    for region in _objects(result):
+        if (kind := kind_of(value := region.get("value", {}))) and options.field in (None, region.get("from_name")):
+            start, end = seconds_of(value, _frame_rate(kind, options))
+            score = None if region.get("score") is None else number(region["score"], "score")
+            extra = {"id": region["id"]} if "id" in region else {}
+            bare = Segment(start, end, None, score, extra, value)
+            segments += [replace(bare, label=label) for label in labels_of(value, kind)] or [bare]
+    # Whoever marked only boxes or choices has not said that nothing happens.
+    return None if result and not segments else segments
 
 
-def dumps(annotations: Annotations, choices: FormatOptions, kind: Kind, minimal: bool) -> str:
+def _frame_rate(kind: Kind | None, options: FormatOptions) -> float | None:
+    return options.frame_rate(FPS) if kind == "timelinelabels" else None
+
+
+def dumps(annotations: Annotations, options: FormatOptions, kind: Kind, minimal: bool) -> str:
     # A model's output must not pass for a person's annotation.
     scored = any(segment.score is not None for video in annotations.values() for segment in video.segments or ())
     records = []
     for name, video in annotations.items():
-        alike = choices.as_given or all(kind_of(segment.origin) == kind for segment in video.segments or ())
-        if isinstance(video.origin, _Task) and video.origin.minimal == minimal and alike and choices.media == "{}":
-            records += _rewrite_edges(video, video.origin, choices)
+        alike = options.as_given or all(kind_of(segment.origin) == kind for segment in video.segments or ())
+        if isinstance(video.origin, _Task) and video.origin.minimal == minimal and alike and options.media == "{}":
+            records += _rewrite_edges(video, video.origin, options)
         else:
-            records.append(_new_record(name, video, choices, kind, None if minimal else _PLACES[scored]))
+            records.append(_new_record(name, video, options, kind, None if minimal else _PLACES[scored]))
     return json.dumps(records, ensure_ascii=False) + "\n"
 
 
-def _edges(segment: Segment, video: Video, kind: Kind | None, choices: FormatOptions) -> Value:
-    fps = choices.frame_rate(FPS) if kind == "timelinelabels" else None
-    return edges_of(segment.start, segment.end, fps, video.duration)
-
-
-def _rewrite_edges(video: Video, task: _Task, choices: FormatOptions) -> list[_Record]:
-    """The task as it came, with new edges."""
+def _rewrite_edges(video: Video, task: _Task, options: FormatOptions) -> list[_Record]:
+    """The task as it came, with new edges. A region stays as it was if one of its labels could not be refined."""
     copies: dict[int, Any] = {}
     records = copy.deepcopy(task.records, copies)
-    for segment in reversed(video.segments or ()):
+    unrefined = {id(segment.origin) for segment in video.segments or () if UNREFINED in segment.extra}
+    for segment in reversed([segment for segment in video.segments or () if id(segment.origin) not in unrefined]):
         value = copies[id(segment.origin)]
-        value |= _edges(segment, video, kind_of(value), choices)
+        value |= edges_of(segment.start, segment.end, _frame_rate(kind_of(value), options), video.duration)
         for regions in (one["result"] for r in records for one in _objects(r.get("annotations")) if "result" in one):
             owners = [region.get("id") for region in _objects(regions) if region.get("value") is value]
             for region in _objects(regions):
@@ -231,16 +227,19 @@ def _rewrite_edges(video: Video, task: _Task, choices: FormatOptions) -> list[_R
     return records
 
 
-def _new_record(name: str, video: Video, choices: FormatOptions, kind: Kind, place: str | None) -> _Record:
+def _new_record(name: str, video: Video, options: FormatOptions, kind: Kind, place: str | None) -> _Record:
     """In JSON-MIN without a `place` for the regions."""
     key, control, target = _NAMES[kind]
-    plain = choices.media == "{}" and name_in_url(name) == name
-    data = {key: name if plain else choices.media.replace("{}", "/" * (choices.media == "{}") + quote(name, safe=""))}
-    if video.link and choices.media == "{}":
-        data[key] = video.link
+    if options.media != "{}":
+        data = {key: options.media.replace("{}", quote(name, safe=""))}
+    else:
+        data = {key: video.link or (name if name_in_url(name) == name else "/" + quote(name, safe=""))}
     if video.segments is None:
         return {"data": data} if place else data
-    values = [_edges(s, video, kind, choices) | {kind: [s.label] if s.label else []} for s in video.segments]
+    values = [
+        edges_of(s.start, s.end, _frame_rate(kind, options), video.duration) | {kind: [s.label] if s.label else []}
+        for s in video.segments
+    ]
     if place is None:
         return data | {control: values}
     ids = [str(segment.extra.get("id", "")) for segment in video.segments]

@@ -3,7 +3,8 @@
 import dataclasses
 
 from plr.core.errors import InputError
-from plr.schemas.inputs import InputOptions
+from plr.inputs.recording import Recording
+from plr.schemas.inputs import InputOptions, flag_of
 
 _USERS = {
     "fps": "labels that count frames",
@@ -27,30 +28,26 @@ class FormatOptions:
     # Whether a table or ActivityNet JSON goes back in the layout that it came in.
     as_given: bool = False
     advice: str = "give --fps"
-    # Set once a file has needed `fps`.
-    counts_frames: bool = False
-    _used: set[str] = dataclasses.field(default_factory=set)
+    # The names of the options that a file has needed so far.
+    used: set[str] = dataclasses.field(default_factory=set)
 
     @classmethod
-    def of(cls, options: InputOptions) -> "FormatOptions":
-        """With --stride, --fps is the videos' frame rate, and must not be taken for that of the labels."""
+    def of(cls, options: InputOptions, kind: type[Recording]) -> "FormatOptions":
+        """For the labels of such recordings. With --stride, --fps is the videos' frame rate, and not the labels'."""
         fps, advice = (options.fps, "give --fps") if options.stride is None else (None, "give --label-fps")
-        return cls(options.label_fps or fps, options.field, sample_rate=options.sample_rate, advice=advice)
-
-    def mark_used(self, *names: str) -> None:
-        self._used.update(names)
+        used = {"field"} if "field" in kind.takes else set()
+        return cls(options.label_fps or fps, options.field, sample_rate=options.sample_rate, advice=advice, used=used)
 
     def refuse_unused(self) -> None:
         """Comes after a command has read its inputs and checked its output's format."""
         for name, users in _USERS.items():
-            used = name in self._used or (name == "fps" and self.counts_frames)
-            if not used and getattr(self, name) != getattr(FormatOptions, name):
-                raise InputError(f"--{name.replace('_', '-')} would have no effect, as it is for {users}; leave it out")
+            if name not in self.used and getattr(self, name) != getattr(FormatOptions, name):
+                raise InputError(f"{flag_of(name)} would have no effect, as it is for {users}; leave it out")
 
     def frame_rate(self, whose: str) -> float:
         if self.fps is None:
             raise InputError(f"this format counts frames and does not say how fast; {self.advice}, {whose}")
         if not 0 < self.fps <= 1e5:
             raise InputError(f"--fps is {self.fps:g}; give a positive number of frames a second")
-        self.counts_frames = True
+        self.used.add("fps")
         return self.fps

@@ -5,19 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from plr.core.annotations import Segment, Video
+from plr.core.annotations import UNREFINED, Segment, Video
 from plr.schemas.jobs import JobResult
 from plr.schemas.replies import RefinedSegment
-
-# The field that marks a row which `refine` could not judge, and says why.
-UNREFINED = "unrefined"
 
 
 def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segment:
     """A reply's segment for a file. What `source` held, the fields that we do not use too, goes with it."""
     if refined.unrefined:
         source = source or Segment(refined.start, refined.end)
-        return unrefined(replace(source, label=source.label or refined.label), refined.unrefined)
+        return _marked(replace(source, label=source.label or refined.label), refined.unrefined)
     extra = refined.model_dump(include={"predicted_label", "mie", "weight", "start_std", "end_std"})
     if source is not None:
         kept = {key: value for key, value in source.extra.items() if key != UNREFINED}
@@ -30,7 +27,7 @@ def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segmen
     return Segment(refined.start, refined.end, refined.label, refined.confidence, extra, source and source.origin)
 
 
-def unrefined(source: Segment, cause: str) -> Segment:
+def _marked(source: Segment, cause: str) -> Segment:
     """As the person made it, with a mark."""
     return replace(source, extra={**source.extra, UNREFINED: cause})
 
@@ -57,12 +54,11 @@ def names_of(results: Sequence[JobResult]) -> list[str]:
 def as_video(result: JobResult, given: Video | None = None) -> Video:
     """`given` holds its candidates, if they are at hand. Otherwise the result's notes stand in for them."""
     if given and result.error:
-        return replace(given, segments=[unrefined(source, result.error) for source in given.segments or ()])
+        return replace(given, segments=[_marked(source, result.error) for source in given.segments or ()])
     if given:
         segments = list(map(as_segment, result.segments or (), given.segments or ()))
-        return replace(
-            given, segments=segments, duration=given.duration or result.duration, trained_on=result.trained_on
-        )
+        duration = given.duration or result.duration
+        return replace(given, segments=segments, duration=duration, trained_on=result.trained_on)
     notes, refined = notes_of(result), result.segments or []
     try:
         carried = zip(refined, notes["carried"] or [(None, {})] * len(refined), strict=True)

@@ -4,34 +4,23 @@ import csv
 import io
 import json
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from plr.core.annotations import Annotations, Segment, TrainedOn, Video
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.tables import FORMULA, DecimalMarks, Table, column_key, find_columns, find_table
 from plr.core.values import TRAINED_ON_FIELD, is_segment_row, number, seconds, text, trained_on
+from plr.formats.options import FormatOptions
 
 # Header names, without case, spaces or punctuation. Where a file has several, the earliest here wins.
 _NAMES = {
-    "video": ("video", "videoid", "videoname", "filename", "file", "clip", "recording"),
-    "start": ("start", "starttime", "tstart", "begin", "begintime", "onset", "starttimestamp"),
-    "end": ("end", "endtime", "tend", "stop", "stoptime", "offset", "stoptimestamp"),
-    "label": (
-        "label",
-        "class",
-        "classname",
-        "action",
-        "activity",
-        "behavior",
-        "behaviour",
-        "event",
-        "category",
-        "type",
-        "verb",
-    ),
-    "score": ("score", "confidence"),
-    "subset": ("subset", "split"),
-    TRAINED_ON_FIELD: (TRAINED_ON_FIELD.replace("_", ""),),
+    "video": "video videoid videoname filename file clip recording",
+    "start": "start starttime tstart begin begintime onset starttimestamp",
+    "end": "end endtime tend stop stoptime offset stoptimestamp",
+    "label": "label class classname action activity behavior behaviour event category type verb",
+    "score": "score confidence",
+    "subset": "subset split",
+    TRAINED_ON_FIELD: column_key(TRAINED_ON_FIELD),
 }
 _SECONDS_SUFFIXES = ("", "s", "sec", "secs", "seconds")
 _PLAIN_COLUMNS = ["video", "start", "end", "label"]
@@ -42,15 +31,14 @@ def _columns(header: list[str]) -> dict[str, int]:
     keys, columns = [column_key(cell) for cell in header], {}
     for field, names in _NAMES.items():
         suffixes = _SECONDS_SUFFIXES if field in ("start", "end") else ("",)
-        if present := [name + suffix for name in names for suffix in suffixes if name + suffix in keys]:
+        if present := [name + suffix for name in names.split() for suffix in suffixes if name + suffix in keys]:
             columns[field] = keys.index(present[0])
     return columns
 
 
 def _find_table(content: str) -> Table:
-    table = find_table(
-        content, lambda cells: is_segment_row(cells) or {"video", "start", "end"} <= _columns(cells).keys()
-    )
+    needed = {"video", "start", "end"}
+    table = find_table(content, lambda cells: is_segment_row(cells) or needed <= _columns(cells).keys())
     # Rows under a header that we do not know may not be in seconds.
     if table and not (table.above and is_segment_row(table.header)):
         return table
@@ -59,23 +47,22 @@ def _find_table(content: str) -> Table:
     raise InputError("no header row names the video, start and end columns; begin with video,start,end,label")
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(NamedTuple):
     delimiter: str
     decimal_comma: bool
     # The file's own name for each of its columns, in order.
     names: dict[str, str]
 
 
-def loads(content: str, label_column: str | None = None) -> Annotations:
+def loads(content: str, options: FormatOptions) -> Annotations:
     table = _find_table(content)
     headless = is_segment_row(table.header)
     header, rows, delimiter = _PLAIN_COLUMNS if headless else table.header, list(table.rows(headless)), table.delimiter
     columns, keys = _columns(header), [column_key(name) for name in header]
     if twice := [field for field, index in columns.items() if keys.count(keys[index]) > 1]:
         raise InputError(f"there are two {twice[0]} columns; rename or remove one")
-    if label_column is not None:
-        columns["label"] = find_columns(header, [label_column])[0]
+    if options.field is not None:
+        columns["label"] = find_columns(header, [options.field])[0]
     unique = [name if name and header.count(name) == 1 else f"{name} {i + 1}".strip() for i, name in enumerate(header)]
     others = {name: i for i, name in enumerate(unique) if i not in columns.values()}
     numeric = [columns[field] for field in ("start", "end", "score") if field in columns]
@@ -92,10 +79,8 @@ def loads(content: str, label_column: str | None = None) -> Annotations:
             if "\n" in "".join(cells) and any("\n" in cells[i] for i in columns.values() if i < len(cells)):
                 raise InputError("a cell runs over several lines; check the quotation marks up to here")
             if any(cells[len(header) :]):
-                raise InputError(
-                    f"it has {len(cells)} cells under {len(header)} columns; put quotes around a cell "
-                    f"that contains {delimiter!r}"
-                )
+                advice = f"put quotes around a cell that contains {delimiter!r}"
+                raise InputError(f"it has {len(cells)} cells under {len(header)} columns; {advice}")
             cells += [""] * (len(header) - len(cells))
             row = {field: cells[index] for field, index in columns.items()}
             if not (video := row["video"]):
@@ -113,9 +98,7 @@ def loads(content: str, label_column: str | None = None) -> Annotations:
                 listed.append(_segment(row, decimals, extra))
     fields = {index: name for name, index in (others | columns).items()}
     layout = _Layout(delimiter, decimals.comma, {fields.get(i, name): name for i, name in enumerate(header)})
-    return {
-        name: Video(own, subsets[name], trained_on=marks.get(name), origin=layout) for name, own in segments.items()
-    }
+    return {name: Video(segments[name], subsets[name], trained_on=marks.get(name), origin=layout) for name in subsets}
 
 
 def _segment(row: dict[str, str], decimals: DecimalMarks, extra: dict[str, str]) -> Segment:
@@ -124,9 +107,9 @@ def _segment(row: dict[str, str], decimals: DecimalMarks, extra: dict[str, str])
     return Segment(start, end, text(row.get("label"), "label"), score, extra)
 
 
-def dumps(annotations: Annotations, delimiter: str = ",", as_given: bool = False) -> str:
+def dumps(annotations: Annotations, options: FormatOptions, delimiter: str) -> str:
     origin = next((video.origin for video in annotations.values()), None)
-    layout = origin if as_given and isinstance(origin, _Layout) else _Layout(delimiter, False, {})
+    layout = origin if options.as_given and isinstance(origin, _Layout) else _Layout(delimiter, False, {})
     rows: list[dict[str, object]] = []
     for name, video in annotations.items():
         of_video = {"video": name, "subset": video.subset, TRAINED_ON_FIELD: video.trained_on}

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from plr.core.annotations import Annotations, Segment, Video
+from plr.core.annotations import Annotations, Segment, Video, leave_out_points
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import name_in_url
 from plr.core.tables import find_export
-from plr.core.values import leave_out_points, parse_json, seconds, text
+from plr.core.values import parse_json, seconds, text
+from plr.formats.options import FormatOptions
 
 
 class _Mark(NamedTuple):
@@ -48,17 +49,17 @@ def _table_marks(content: str) -> Iterator[_Mark]:
         yield _Mark(row["metadata_id"], parse_json(row["file_list"])[0], times, values)
 
 
-def loads(content: str, attribute: str | None = None) -> Annotations:
-    """The class is in `attribute`, by default the one that most segments have."""
+def loads(content: str, options: FormatOptions) -> Annotations:
+    """The class is in the attribute `options.field`, by default the one that most segments have."""
     try:
         marks = list(_project_marks(parse_json(content)) if content.lstrip()[:1] == "{" else _table_marks(content))
         used = Counter(name for mark in marks if len(mark.times) > 1 for name in mark.values)
         segments: dict[str, list[Segment]] = {name_in_url(mark.file): [] for mark in marks}
     except (KeyError, IndexError, TypeError, AttributeError) as error:
         raise InputError(f"this is not as VIA 3 writes it (at {error}); export it again") from None
-    if attribute is not None and attribute not in used:
-        raise InputError(f"no segment has the attribute {attribute!r}; give --field one of {quoted(used)}")
-    attribute = attribute or max(used, key=used.__getitem__, default=None)
+    if options.field is not None and options.field not in used:
+        raise InputError(f"no segment has the attribute {options.field!r}; give --field one of {quoted(used)}")
+    attribute = options.field or max(used, key=used.__getitem__, default=None)
     for mark in marks:
         if mark.times:
             with errors_about(f"item {mark.id!r}"):

@@ -24,13 +24,12 @@ from plr.core.values import is_number
 
 # NumPy itself refuses a header of more than 10,000 bytes.
 _HEADER_BYTES = 16_384
-ARCHIVES, TABLES = (".npz", ".h5", ".hdf5"), (".csv", ".tsv")
+ARCHIVES = (".npz", ".h5", ".hdf5")
 _USUAL_KEYS = ("features", "feats", "feature", "feat", "data")
-_NOT_FEATURES = re.compile(
-    r"(t|times?|timestamp|seconds?|frame\w*|index|id|video|label|unnamed:)([ _(].*)?", re.IGNORECASE
-)
+_NOT_FEATURES = re.compile(r"(?i)(t|times?|timestamp|seconds?|frame\w*|index|id|video|label|unnamed:)([ _(].*)?")
 # An archived array may expand to this many bytes, or to this many times the size of its file.
 _EXPANDED_BYTES, _EXPANSION = 128 * 10**6, 100
+_DAMAGED = (OSError, ValueError, KeyError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], bool, int]:
@@ -89,16 +88,7 @@ def _open_archive(path: Path) -> Iterator[Any]:
                 yield archive
     except InputError:
         raise
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        EOFError,
-        MemoryError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except _DAMAGED as error:
         raise InputError(f"it cannot be read as {path.suffix} ({error}); save plain arrays in it again") from None
 
 
@@ -114,12 +104,12 @@ def names_in(path: Path) -> list[str]:
         return sorted(_names(archive))
 
 
-def read_archived(path: Path, name: str | None = None, width: int | None = None) -> NDArray[Any]:
+def read_archived(path: Path, name: str | None = None) -> NDArray[Any]:
     """The array called `name`, or the only one. Nothing is expanded before its header has been checked."""
     with _open_archive(path) as archive:
         if isinstance(archive, zipfile.ZipFile):
             name = name or _choose({key: len(_npz_header(archive, key)[0]) == 2 for key in _names(archive)})
-            _check_size(path, *_npz_header(archive, name), width)
+            _check_size(path, *_npz_header(archive, name))
             with archive.open(f"{name}.npy") as member:
                 return np.lib.format.read_array(member)
         node = archive if name is None else _h5_member(archive, name)
@@ -129,7 +119,7 @@ def read_archived(path: Path, name: str | None = None, width: int | None = None)
             node = members[_choose({key: len(getattr(one, "shape", "..") or ()) == 2 for key, one in members.items()})]
             if node.name.count("/") > 20:
                 raise ValueError("its groups hold each other")
-        _check_size(path, node.shape or (), node.dtype, width, math.prod(node.chunks or ()))
+        _check_size(path, node.shape or (), node.dtype, math.prod(node.chunks or ()))
         return np.asarray(node)
 
 
@@ -157,9 +147,9 @@ def _h5_member(group: Any, key: str) -> Any:
     raise InputError(f"{quoted([key])} is kept in another file; save the array itself in this one")
 
 
-def _check_size(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], width: int | None, chunk: int = 0) -> None:
+def _check_size(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], chunk: int = 0) -> None:
     """HDF5 expands a whole `chunk` of values, which may be larger than the array."""
-    check_layout(shape, dtype, width)
+    check_layout(shape, dtype)
     limit = max(_EXPANDED_BYTES, _EXPANSION * path.stat().st_size)
     if (size := max(math.prod(shape), chunk) * dtype.itemsize) > limit:
         raise InputError(
@@ -184,10 +174,8 @@ def read_feature_table(file: IO[bytes]) -> tuple[NDArray[Any], tuple[str, ...]]:
         count, first = _count_cells(header), int(not header[0] and bool(numbered or table.above))
         if others := [cell for cell in header if _NOT_FEATURES.fullmatch(cell)]:
             raise InputError(f"the column {quoted(others)} is not a feature; remove it, and give the rate with --rate")
-        values, marks = (
-            array.array("f"),
-            table.decimal_marks(cell for _, cells in table.rows(with_header=True) for cell in cells),
-        )
+        marks = table.decimal_marks(cell for _, cells in table.rows(with_header=True) for cell in cells)
+        values = array.array("f")
         for line, cells in table.rows(with_header=not numbered):
             try:
                 if len(cells) < count or any(cells[count:]):

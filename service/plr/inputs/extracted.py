@@ -95,9 +95,7 @@ def _fingerprint(recording: Recording) -> bytes:
         return hashlib.sha256(b"%d %b%b" % (size, head, file.read())).hexdigest().encode()
 
 
-def warn_of_dropouts(source: object, gaps: list[list[float]]) -> None:
+def warn_of_dropouts(file: object, gaps: list[list[float]]) -> None:
     if gaps:
-        seconds = sum(end - start for start, end in gaps)
-        log.warning(
-            "%s has dropouts: %d, of %.1f s in all, the first at %.1f s.", source, len(gaps), seconds, gaps[0][0]
-        )
+        total_s = sum(end - start for start, end in gaps)
+        log.warning("%s has dropouts: %d, of %.1f s in all, the first at %.1f s.", file, len(gaps), total_s, gaps[0][0])

@@ -4,7 +4,6 @@ import hashlib
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,12 +36,14 @@ class RecordingFolder:
 
     def __init__(self, path: Path, options: InputOptions | None = None, out: Path | None = None) -> None:
         """Features that have to be made go into `out`, or else where they serve only plr."""
-        self.path, self._out, self._archive = path, out, path.suffix.lower() in ARCHIVES and path.is_file()
+        self.path, self._archive = path, path.suffix.lower() in ARCHIVES and path.is_file()
         self.kind, self._files = self._listing()
+        self.names, self.extracted = list(self._files), ExtractedFolder(path, out)
         self.ids, self.made_by = VideoIds(self._files), made_by_in(path) if self.kind is ArrayRecording else None
         options = options or InputOptions()
         # These may be meant for the labels.
-        others = {"label_fps", "fps" if options.stride is None else "", "" if "field" in self.kind.takes else "field"}
+        for_labels = {"label_fps": True, "fps": options.stride is None, "field": "field" not in self.kind.takes}
+        others = {name for name, is_for_labels in for_labels.items() if is_for_labels}
         self.options = InputOptions(**options.model_dump(exclude=others))
         if self.made_by:
             if self.options.given() not in ([], ["rate"]) or self.options.rate not in (None, self.made_by.rate):
@@ -70,10 +71,6 @@ class RecordingFolder:
 
     def __str__(self) -> str:
         return str(self.path)
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._files)
 
     @property
     def files(self) -> list[Path]:
@@ -123,10 +120,6 @@ class RecordingFolder:
             except InputError as error:
                 faults.append(f"{recording.source}: {error}")
         raise InputError(faults[0])
-
-    @cached_property
-    def extracted(self) -> ExtractedFolder:
-        return ExtractedFolder(self.path, self._out)
 
     def arrays(
         self, facts: Annotations, wanted: ModelInput, faults: dict[str, str] | None = None

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from plr.core.arrays import as_array, check_values
 from plr.core.errors import InputError, quoted
+from plr.core.grid import TimeGrid
 from plr.core.names import VIDEO_ENDINGS, clean
 from plr.core.tables import find_columns
 from plr.inputs.arrays import ARCHIVES, map_npy, read_archived, read_feature_table
 from plr.inputs.recording import ModelInput, NewModel, Recording, Rows
-from plr.inputs.signals.features import array_features, features_of, signal_spec_for, width_of
+from plr.inputs.signals.features import features_of, signal_spec_for, width_of
 from plr.inputs.signals.samples import Signal
-from plr.inputs.signals.table import SignalTable, signal_tables
+from plr.inputs.signals.table import NO_SIGNAL_HEADER, SIGNAL_ENDINGS, SignalTable, signal_tables
 from plr.inputs.video import choose_encoder, duration
 from plr.schemas.inputs import InputOptions
 from plr.schemas.models import SignalFeatureSpec
@@ -51,7 +52,10 @@ class ArrayRecording(Recording):
             spec = wanted.signal_spec()
             if options.grid_rule or (options.rate and options.sample_rate):
                 raise InputError("these are a sensor's samples; give only their rate, as sample_rate (--sample-rate)")
-            return Rows(*array_features(values, spec, options.sample_rate or options.rate, options.offset))
+            signal = Signal(values, options.sample_rate or options.rate or spec.sample_rate)
+            # The offset is that of the first sample's centre.
+            late_s = 0.0 if options.offset is None else options.offset - 0.5 / signal.rate
+            return Rows(features_of(signal, spec), TimeGrid(spec.rate, spec.grid.offset + late_s))
         if isinstance(self.source, Path) and values.ndim == 2 and values.shape[0] == wanted.width != values.shape[1]:
             raise InputError(f"it has shape {list(values.shape)}, so it looks transposed; check --transposed")
         return Rows(values)
@@ -88,7 +92,7 @@ class ArrayRecording(Recording):
 class VideoRecording(Recording):
     """A video file."""
 
-    part, route, endings = "video", "videos", tuple(f".{ending}" for ending in VIDEO_ENDINGS)
+    part, route, endings = "video", "videos", tuple(f".{ending}" for ending in VIDEO_ENDINGS.split("|"))
     settles, costly = ("rate", "encoder", "size"), True
 
     def read(self, wanted: ModelInput) -> Rows:
@@ -108,7 +112,7 @@ class VideoRecording(Recording):
 class SignalRecording(Recording):
     """A sensor's CSV or TSV file, with a time column."""
 
-    part, route, endings = "signal", "signals", (".csv", ".tsv", ".txt")
+    part, route, endings = "signal", "signals", SIGNAL_ENDINGS
     takes, settles = ("field",), ("rate", "sample_rate", "channels")
 
     @classmethod
@@ -138,7 +142,7 @@ class SignalRecording(Recording):
     @contextmanager
     def _table(self) -> Iterator[SignalTable]:
         with self.opened() as file:
-            yield SignalTable.of(file, self.source if isinstance(self.source, Path) else "A request's signal")
+            yield SignalTable(file, self.source if isinstance(self.source, Path) else "A request's signal")
 
 
 class TableRecording(Recording):
@@ -148,7 +152,7 @@ class TableRecording(Recording):
 
     def read(self, wanted: ModelInput) -> Rows:
         if isinstance(wanted.made_by, SignalFeatureSpec):
-            raise InputError("no header names a time column and a channel; begin with a line such as time_s,x,y,z")
+            raise InputError(NO_SIGNAL_HEADER)
         values, names = self.table()
         if isinstance(wanted.made_by, tuple) and names:
             return Rows(values[:, find_columns(names, wanted.made_by)])
@@ -161,13 +165,6 @@ class TableRecording(Recording):
 
     def model_input(self, new: NewModel) -> ModelInput:
         return ModelInput(made_by=self.table()[1] or None)
-
-    def is_raw(self, wanted: ModelInput) -> bool:
-        return False
-
-    @property
-    def needs_converting(self) -> bool:
-        return True
 
 
 # A folder is taken to hold the first kind that it has: a table beside arrays is more likely their labels.

@@ -2,8 +2,8 @@
 
 import hashlib
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -135,12 +135,12 @@ class Recording:
 
     def is_raw(self, wanted: ModelInput) -> bool:
         """Whether plr makes its features, which another model would make in another way."""
-        return True
+        return self.route is not None
 
     @property
     def needs_converting(self) -> bool:
         """Whether its file has to become a plain .npy before it can be mapped or uploaded."""
-        return False
+        return self.route is None
 
     def describe(self, wanted: ModelInput) -> dict[str, float]:
         """Checks an upload -> what the store says about it"""
@@ -157,7 +157,7 @@ class Recording:
         if options.rate:
             digest = hashlib.sha256(struct.pack("<2d", options.rate, options.offset))
         else:
-            digest = hashlib.sha256((self.part + options.model_dump_json() * bool(options.given())).encode())
+            digest = hashlib.sha256((self.part + (options.model_dump_json() if options.given() else "")).encode())
         with self.opened() as file:
             while part := file.read(2**20):
                 digest.update(part)
@@ -172,21 +172,20 @@ class Recording:
     @classmethod
     def refuse_unused(cls, given: list[str]) -> None:
         if unused := [name for name in given if name not in cls.takes]:
-            hint = ", which has its own times" * (unused[0] in ("rate", "offset", "stride", "fit_duration"))
+            hint = ", which has its own times" if unused[0] in ("rate", "offset", "stride", "fit_duration") else ""
             raise InputError(f"{unused[0]} ({flag_of(unused[0])}) is not for {cls.part} input{hint}; leave it out")
 
     def on_grid(self, grid: TimeGrid) -> Self:
         return replace(self, options=InputOptions(rate=grid.rate, offset=grid.offset))
 
-    @contextmanager
-    def opened(self) -> Iterator[IO[bytes]]:
+    def opened(self) -> AbstractContextManager[IO[bytes]]:
+        if not isinstance(self.source, Path):
+            self.source.seek(0)
+            return nullcontext(self.source)
         try:
-            file = self.source.open("rb") if isinstance(self.source, Path) else nullcontext(self.source)
+            return self.source.open("rb")
         except OSError as error:
             raise InputError(f"{error.strerror}; check the file") from None
-        with file as opened:
-            opened.seek(0)
-            yield opened
 
     def _grid(self, rows: int, wanted: ModelInput) -> TimeGrid:
         """The caller's word comes first, then the rule that the model was trained with, then the model's one grid."""
@@ -201,12 +200,12 @@ class Recording:
 
 
 def _lacking(rule: GridRule, given: bool) -> str:
-    fact, key = ("frame rate", '"fps", or "frame" and "duration",') if rule.stride else ("duration", '"duration"')
+    if given and rule.stride:
+        keys = '"fps", or "frame" and "duration"'
+        return f"--stride needs its frame rate; give a positive {keys}, in JSON annotations, or --fps"
     if given:
-        option = "--stride" if rule.stride else "--fit-duration"
-        return f"{option} needs its {fact}; give a positive {key} in JSON annotations" + ", or --fps" * bool(
-            rule.stride
-        )
+        return '--fit-duration needs its duration; give a positive "duration" in JSON annotations'
+    fact = "frame rate" if rule.stride else "duration"
     return f"this model's videos each have their own time grid; give this one's rate, or --annotations with its {fact}"
 
 

@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, TYPE_CHECKING
 from urllib.parse import quote
 
@@ -49,8 +50,10 @@ def _opened(file: IO[bytes]) -> Iterator[tuple["InputContainer", "VideoStream"]]
     except ModuleNotFoundError:
         raise missing_extra("PyAV", "decode") from None
     file.seek(0)
+    # A file's content alone decides its format.
+    unnamed = SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
     try:
-        with av.open(_Unnamed(file), "r", container_options=_ONLY, metadata_errors="replace") as container:
+        with av.open(unnamed, "r", container_options=_ONLY, metadata_errors="replace") as container:
             streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
             if not streams or streams[0].codec_context is None:
                 raise InputError("it has no video track that FFmpeg can decode; give a video")
@@ -60,14 +63,7 @@ def _opened(file: IO[bytes]) -> Iterator[tuple["InputContainer", "VideoStream"]]
         raise InputError(f"it is damaged, or not a video ({error.strerror}); check that it plays") from None
 
 
-class _Unnamed:
-    """A file's content alone decides its format."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.read, self.seek, self.tell = file.read, file.seek, file.tell
-
-
-def _too_long(seconds: float) -> float:
+def _within_limit(seconds: float) -> float:
     if seconds > 3600 * MAX_HOURS:
         raise InputError(f"it lasts {seconds / 3600:.0f} hours and the limit is {MAX_HOURS}; split it")
     return seconds
@@ -80,7 +76,7 @@ def _zero(container: "InputContainer") -> float:
 
 def _stated_end(container: "InputContainer") -> float:
     lead = max(container.start_time or 0, 0) if container.format.name.startswith("mov") else 0
-    return _too_long((container.duration + lead) / 1e6 if container.duration else 0)
+    return _within_limit((container.duration + lead) / 1e6 if container.duration else 0)
 
 
 def duration(file: IO[bytes]) -> float:
@@ -129,7 +125,7 @@ def sample(file: IO[bytes], rate: float, size: int) -> Generator[tuple[NDArray[n
         step = 1 / float(stream.guessed_rate or 25)
         shown, rows, begins, end = None, 0, -math.inf, 0.0
         for frame, time in _timed(_decoded(container, stream), container):
-            before, begins = begins, _too_long(end if time is None else time)
+            before, begins = begins, _within_limit(end if time is None else time)
             if begins < before - 1:
                 raise InputError(f"its clock jumps back at {before:.1f} s, as in joined files; encode it again")
             # The rows whose centres come before this frame belong to the one before it.
@@ -137,7 +133,7 @@ def sample(file: IO[bytes], rate: float, size: int) -> Generator[tuple[NDArray[n
                 yield _picture(shown, size), count
                 rows += count
             lasts = float(frame.duration * frame.time_base) if frame.duration and frame.time_base else step
-            shown, end = frame, _too_long(max(end, begins + lasts))
+            shown, end = frame, _within_limit(max(end, begins + lasts))
         if shown is None:
             raise InputError("it has no frames; check that it plays")
         if (count := max(math.ceil(end * rate - 0.5 - 1e-6), 1) - rows) > 0:
@@ -153,20 +149,18 @@ def _picture(frame: "VideoFrame", size: int) -> NDArray[np.uint8]:
 class Extractor:
     """Safe to call from several threads."""
 
-    def __init__(self, video_spec: VideoFeatureSpec, graph: bytes, compute: Compute) -> None:
+    def __init__(self, spec: VideoFeatureSpec, graph: bytes, compute: Compute) -> None:
         try:
             device = choose_device(compute.device)
             self._session = open_session(graph, replace(compute, device=device, cuda_graphs=False))
-            self.encode(np.zeros((2, video_spec.size, video_spec.size, 3), np.uint8))
+            self.encode(np.zeros((2, spec.size, spec.size, 3), np.uint8))
         except PlrError:
             raise
         # ONNX Runtime's errors have no base of their own.
         except Exception as error:
             cause = " ".join(str(error).split())[:200]
-            raise SetupError(
-                f"{video_spec} does not run ({cause}); it must take uint8 [frames, size, size, 3]"
-            ) from None
-        self.video_spec, self.batch = video_spec, _BATCH[device]
+            raise SetupError(f"{spec} does not run ({cause}); it must take uint8 [frames, size, size, 3]") from None
+        self.spec, self.batch = spec, _BATCH[device]
 
     def encode(self, pictures: NDArray[np.uint8]) -> FloatArray:
         """[N, size, size, 3] -> [N, width]"""
@@ -175,7 +169,7 @@ class Extractor:
     def extract(self, file: IO[bytes]) -> FloatArray:
         """Row i describes the frame that is shown at (i + 0.5) / rate."""
         parts, rows, seconds = [], 0, round(duration(file))
-        frames = sample(file, self.video_spec.rate, self.video_spec.size)
+        frames = sample(file, self.spec.rate, self.spec.size)
         # The next batch is decoded while this one is encoded.
         with closing(frames), ThreadPoolExecutor(1) as decoder:
             ahead = decoder.submit(list, islice(frames, self.batch))
@@ -184,7 +178,7 @@ class Extractor:
                 pictures, counts = zip(*batch, strict=True)
                 parts.append(self.encode(np.stack(pictures)).repeat(counts, axis=0))
                 rows += sum(counts)
-                show_progress("seconds extracted", round(rows / self.video_spec.rate), seconds)
+                show_progress("seconds extracted", round(rows / self.spec.rate), seconds)
         return as_features(np.concatenate(parts))
 
 

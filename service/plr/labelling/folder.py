@@ -32,8 +32,8 @@ class Labelling:
         selection: Selection,
         candidates: Path | None = None,
     ) -> None:
-        self.formats = formats = FormatOptions.of(options)
         self.folder, self._selection, self._source = RecordingFolder(features, options), selection, candidates
+        self.formats = formats = FormatOptions.of(options, self.folder.kind)
         self.given: Annotations = read_annotations(candidates, formats) if candidates else {}
         self.candidates = only_labelled(self.given)
         described = self.candidates
@@ -56,8 +56,6 @@ class Labelling:
         self.facts = {name: described.get(ids.find(name) or "", Video(None)) for name in found}
         # Why each of them that cannot be used cannot.
         self.faults: dict[str, str] = {}
-        if "field" in self.folder.kind.takes:
-            formats.mark_used("field")
 
     def _chosen(self, described: Annotations) -> list[str]:
         listed, subset = self._selection.videos, self._selection.subset

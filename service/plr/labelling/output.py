@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from plr.core.annotations import Annotations
+from plr.core.annotations import UNREFINED, Annotations
 from plr.core.errors import InputError
 from plr.core.files import refuse_others_files, refuse_overwriting, write_files, write_folder
 from plr.formats.files import files_to_write, format_of, label_files, output_format
 from plr.formats.options import FormatOptions
-from plr.formats.replies import UNREFINED, as_video, names_of, notes_of
+from plr.formats.replies import as_video, names_of, notes_of
 from plr.schemas.jobs import JobResult
 
 log = logging.getLogger(__name__)

@@ -22,12 +22,14 @@ _MOST_COPIES = 2.5
 _NEAR_ZERO = 60
 # Samples that arrive together: at least this many packets, at most this many seconds apart.
 _FEWEST_PACKETS, _PACKET_SECONDS = 8, 1.5
+# The times, the rows in their order, and the samples a second.
+Timed = tuple[FloatArray, NDArray[Any], float]
 
 
 def mend_clock(
     times: FloatArray, rows: NDArray[Any], unit: float | None, expected_rate: float | None, name: str
-) -> tuple[FloatArray, NDArray[Any], float]:
-    """Changes `times` in place -> the times, the rows in their order, and the samples a second"""
+) -> Timed:
+    """Changes `times` in place."""
     if not -LARGEST < times.min() <= times.max() < LARGEST:
         raise InputError(f"it has a time beyond {LARGEST:g}; correct it")
     if steps_back := _count_steps(times, np.less):

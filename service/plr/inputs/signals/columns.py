@@ -84,7 +84,9 @@ class Layout:
 
     @property
     def unit(self) -> float | None:
-        """Of the times, in seconds, if their column's name says."""
+        """Of the times, in seconds, if they are a clock's or their column's name says."""
+        if any(":" in cell for cell in self._cells(self.time)):
+            return 1.0
         return next((unit for unit, names in _UNITS.items() if names & _words(self.header[self.time])), None)
 
     def label(self, field: str | None) -> int | None:
@@ -99,40 +101,35 @@ class Layout:
 
     def number_columns(self, field: str | None) -> list[str]:
         """Less those whose names say that they are times, labels or ids."""
-        return [
-            clean(name)
-            for index, name in enumerate(self.header)
-            if name and self._numeric(index) and not self._is_no_channel(index, field)
-        ]
+        return [clean(name) for index, name in enumerate(self.header) if name and self._is_channel(index, field)]
 
-    def _is_no_channel(self, index: int, field: str | None) -> bool:
+    def _is_channel(self, index: int, field: str | None) -> bool:
         name, words = self.header[index], _words(self.header[index])
         is_id = bool(words) and (words <= _IDS | _SOURCE or "id" in words)
         is_time = index == self.time or (_is_time(name) and words != {"t"})
-        return (
-            is_id or is_time or bool(words & _LABEL) or "true" in words or column_key(name) == column_key(field or "")
-        )
+        is_label = words & _LABEL or "true" in words or column_key(name) == column_key(field or "")
+        return self._numeric(index) and not (is_id or is_time or is_label)
 
     def check_one_source(self) -> None:
         """Rows of several sensors under the same columns would be averaged together."""
         for index, name in enumerate(self.header):
-            cells = [row[index] for row in self.sample if index < len(row)]
             if _words(name) & (_SOURCE | {"id", "name", "source"}) and not _words(name) & _LABEL:
-                changes = sum(one != other for one, other in pairwise(cells))
-                if len(set(cells)) <= 16 and changes > 2 * len(set(cells)) + 1:
-                    raise InputError(
-                        f"its rows take turns between {quoted(sorted(set(cells)))} under {quoted([name])}; "
-                        "give each sensor its own columns"
-                    )
+                sources = sorted(set(cells := self._cells(index)))
+                if len(sources) <= 16 and sum(one != other for one, other in pairwise(cells)) > 2 * len(sources) + 1:
+                    cause = f"its rows take turns between {quoted(sources)} under {quoted([name])}"
+                    raise InputError(f"{cause}; give each sensor its own columns")
 
     def columns(self, names: Sequence[str]) -> list[int]:
         return find_columns(self.header, names)
 
     def may_hold_codes(self, index: int) -> bool:
         """Whether a column could be the numbers of classes, going by its name and its first rows."""
-        cells = (row[index] for row in self.sample if index < len(row))
-        return not _words(self.header[index]) & _MEASURED and not any(re.search(r"[.,]0*[1-9]", c) for c in cells)
+        has_fractions = any(re.search(r"[.,]0*[1-9]", cell) for cell in self._cells(index))
+        return not (has_fractions or _words(self.header[index]) & _MEASURED)
 
     def _numeric(self, index: int) -> bool:
-        cells = [row[index] for row in self.sample if index < len(row) and row[index]]
-        return 2 * sum(map(is_number, cells)) > len(cells)
+        cells = self._cells(index)
+        return 2 * sum(map(is_number, cells)) > sum(map(bool, cells))
+
+    def _cells(self, index: int) -> list[str]:
+        return [row[index] for row in self.sample if index < len(row)]

@@ -39,57 +39,46 @@ def signal_spec_for(
     return parse(SignalFeatureSpec, fields | {"rate": rate, "samples": samples})
 
 
-def width_of(signal_spec: SignalFeatureSpec) -> int:
-    return 2 + signal_spec.channels * (_STATISTICS + signal_spec.samples * signal_spec.keeps_samples)
+def width_of(spec: SignalFeatureSpec) -> int:
+    return 2 + spec.channels * (_STATISTICS + spec.samples * spec.keeps_samples)
 
 
-def features_of(signal: Signal, signal_spec: SignalFeatureSpec) -> FloatArray:
+def features_of(signal: Signal, spec: SignalFeatureSpec) -> FloatArray:
     """Row i describes `i / rate` to `(i + 1) / rate` seconds. Works a block at a time."""
-    if signal.values.shape[1] != signal_spec.channels:
+    if signal.values.shape[1] != spec.channels:
+        raise InputError(f"it has {signal.values.shape[1]} channels, not {spec}; give the same ones, a column each")
+    if signal.rate * MAX_RATE_GAP < spec.sample_rate * 0.99:
         raise InputError(
-            f"it has {signal.values.shape[1]} channels, not {signal_spec}; give the same ones, a column each"
-        )
-    if signal.rate * MAX_RATE_GAP < signal_spec.sample_rate * 0.99:
-        raise InputError(
-            f"it has {signal.rate:.3g} samples a second, under half of {signal_spec}; check its rate and the unit of "
+            f"it has {signal.rate:.3g} samples a second, under half of {spec}; check its rate and the unit of "
             "its times, or train on recordings like it"
         )
-    if (rows := max(math.ceil(signal.seconds * signal_spec.rate - 0.5), 1)) > MAX_ROWS:
+    if (rows := max(math.ceil(signal.seconds * spec.rate - 0.5), 1)) > MAX_ROWS:
         raise InputError(
-            f"it lasts {signal.seconds / 3600:,.0f} hours, and the limit is {MAX_ROWS / signal_spec.rate / 3600:,.0f}; "
+            f"it lasts {signal.seconds / 3600:,.0f} hours, and the limit is {MAX_ROWS / spec.rate / 3600:,.0f}; "
             "check its first and last times, or split it"
         )
-    own = signal_spec.samples
+    own = spec.samples
     # Samples that a row's spectrum takes from either side.
-    margin = max(math.ceil((_SPECTRUM_SECONDS * signal_spec.sample_rate - own) / 2), own, 4)
-    step = max(_VALUES_AT_ONCE // ((own + 2 * margin) * signal_spec.channels), 1)
-    features = np.empty((rows, width_of(signal_spec)), np.float32)
+    margin = max(math.ceil((_SPECTRUM_SECONDS * spec.sample_rate - own) / 2), own, 4)
+    step = max(_VALUES_AT_ONCE // ((own + 2 * margin) * spec.channels), 1)
+    features = np.empty((rows, width_of(spec)), np.float32)
     for first in range(0, rows, step):
         stop = min(first + step, rows)
-        values, missing = signal.resampled(signal_spec.sample_rate, first * own - margin, stop * own + margin)
+        values, missing = signal.resampled(spec.sample_rate, first * own - margin, stop * own + margin)
         with np.errstate(over="ignore", invalid="ignore"):
             around = sliding_window_view(np.ascontiguousarray(values.T), own + 2 * margin, axis=1)[:, ::own]
             inside = around[..., margin:-margin]
-            columns = [np.linalg.norm(inside[:3], axis=0).mean(axis=1), *_statistics(around, margin, signal_spec)]
-        if signal_spec.keeps_samples:
+            columns = [np.linalg.norm(inside[:3], axis=0).mean(axis=1), *_statistics(around, margin, spec)]
+        if spec.keeps_samples:
             columns.append(values[margin:-margin].reshape(stop - first, -1))
         columns.append(missing[margin:-margin].reshape(-1, own).mean(axis=1))
         features[first:stop] = as_features(np.column_stack(columns), first_row=first)
     return features
 
 
-def array_features(
-    array: NDArray[Any], signal_spec: SignalFeatureSpec, rate: float | None, offset: float | None
-) -> tuple[FloatArray, TimeGrid]:
-    """Of evenly spaced samples, the first of which is centred at `offset`."""
-    signal = Signal(array, signal_spec.sample_rate if rate is None else rate)
-    late = 0.0 if offset is None else offset - 0.5 / signal.rate
-    return features_of(signal, signal_spec), TimeGrid(signal_spec.rate, signal_spec.grid.offset + late)
-
-
-def _statistics(around: FloatArray, margin: int, signal_spec: SignalFeatureSpec) -> list[FloatArray]:
+def _statistics(around: FloatArray, margin: int, spec: SignalFeatureSpec) -> list[FloatArray]:
     """[channels, rows, samples] -> `_STATISTICS` arrays [rows, channels]"""
-    half = math.ceil(signal_spec.samples / 2)
+    half = math.ceil(spec.samples / 2)
     near = around[..., margin - half : around.shape[2] - margin + half]
     taper = np.hanning(around.shape[2] + 2)[1:-1]
     taper /= taper.sum()
@@ -125,19 +114,18 @@ class Trace(NamedTuple):
     samples: FloatArray  # [N, channels]; none unless the features keep them
 
     @classmethod
-    def of(cls, features: NDArray[Any], grid: TimeGrid, signal_spec: SignalFeatureSpec) -> "Trace":
+    def of(cls, features: NDArray[Any], grid: TimeGrid, spec: SignalFeatureSpec) -> "Trace":
         missing = np.asarray(features[:, -1], np.float64).clip(0, 1)
         first, stop = np.flatnonzero(np.diff(missing > 0, prepend=False, append=False)).reshape(-1, 2).T
         # Within a single row, only its length is known.
         spare = (1 - np.column_stack([missing[first], missing[stop - 1]])) / (1 + (stop - first == 1))[:, None]
         dropouts = grid.to_seconds(np.column_stack([first, stop]) - 0.5 + spare * [1, -1])
-        samples = samples_in(features, signal_spec)
-        return cls(grid, np.array(features[:, 0], np.float32), dropouts, samples)
+        return cls(grid, np.array(features[:, 0], np.float32), dropouts, samples_in(features, spec))
 
 
-def samples_in(features: NDArray[Any], signal_spec: SignalFeatureSpec) -> FloatArray:
-    kept = features[:, 1 + signal_spec.channels * _STATISTICS : -1]
-    return np.array(kept, np.float32).reshape(-1, signal_spec.channels)
+def samples_in(features: NDArray[Any], spec: SignalFeatureSpec) -> FloatArray:
+    kept = features[:, 1 + spec.channels * _STATISTICS : -1]
+    return np.array(kept, np.float32).reshape(-1, spec.channels)
 
 
 def windows_at(samples: FloatArray, centres: IntArray, length: int) -> FloatArray:

@@ -6,7 +6,6 @@ It is read in parts, into temporary files, so its length does not matter unless 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -22,7 +21,7 @@ from plr.core.errors import InputError, quoted
 from plr.core.names import clean, is_background
 from plr.core.tables import HEAD_CHARACTERS, NO_VALUE, NOT_UTF8, as_text, read_text
 from plr.core.values import seconds
-from plr.inputs.signals.clock import mend_clock
+from plr.inputs.signals.clock import Timed, mend_clock
 from plr.inputs.signals.columns import Layout, lists_intervals
 from plr.inputs.signals.samples import Signal
 from plr.schemas.models import SignalFeatureSpec
@@ -33,9 +32,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SIGNAL_ENDINGS = (".csv", ".tsv", ".txt")
+NO_SIGNAL_HEADER = "no header names a time column and a channel; begin with a line such as time_s,x,y,z"
+_NO_SAMPLES = "it has a header and no samples; check the recording"
 _CELLS_AT_ONCE = 2**20
 # The numbers of classes: at most this many, which last for at least this many rows on average.
 _MOST_CODES, _SHORTEST_RUN_ROWS = 100, 5
+# The times and some columns of each part of a table.
+_Parts = Iterable[tuple[FloatArray, list[NDArray[Any]]]]
 
 
 def signal_tables(path: Path) -> list[Path]:
@@ -60,30 +63,22 @@ def _kind_of_table(path: Path, *_version: int) -> str:
     return "other" if path.suffix.lower() == ".txt" else "damaged"
 
 
-@dataclass(frozen=True)
 class SignalTable:
-    file: IO[bytes]
-    layout: Layout
-    # For warnings.
-    name: str
-
-    @classmethod
-    def of(cls, file: IO[bytes], name: object) -> "SignalTable":
+    def __init__(self, file: IO[bytes], name: object) -> None:
+        """The `name` is for warnings."""
         with as_text(file) as text:
             layout = Layout.find(text.read(HEAD_CHARACTERS))
         if layout is None:
-            raise InputError("no header names a time column and a channel; begin with a line such as time_s,x,y,z")
+            raise InputError(NO_SIGNAL_HEADER)
         if not layout.sample:
-            raise InputError("it has a header and no samples; check the recording")
+            raise InputError(_NO_SAMPLES)
         layout.check_one_source()
-        return cls(file, layout, str(name))
+        self.file, self.layout, self.name = file, layout, str(name)
 
-    def signal_for(self, signal_spec: SignalFeatureSpec, field: str | None = None) -> Signal:
-        names = signal_spec.names or self.layout.number_columns(field)
+    def signal_for(self, spec: SignalFeatureSpec, field: str | None = None) -> Signal:
+        names = spec.names or self.layout.number_columns(field)
         # A model that was trained on arrays knows only how many channels it has.
-        return self.signal(
-            names if len(names) == signal_spec.channels else self.channels(field), signal_spec.sample_rate
-        )
+        return self.signal(names if len(names) == spec.channels else self.channels(field), spec.sample_rate)
 
     def channels(self, field: str | None, others: Iterable[Path] = ()) -> list[str]:
         """The columns of numbers, less times, ids and labels, even labels under a name that does not say so.
@@ -97,7 +92,7 @@ class SignalTable:
                 break
             # A file that cannot be read is refused in its own turn.
             with suppress(InputError), path.open("rb") as file:
-                found = SignalTable.of(file, path)._find_runs(constant)
+                found = SignalTable(file, path)._find_runs(constant)
                 for name in constant:
                     values, rows = runs.pop(name)
                     if name in found:
@@ -117,7 +112,7 @@ class SignalTable:
         runs: dict[str, tuple[FloatArray, int]] = {
             name: (np.zeros(0), 0) for name in names if self.layout.may_hold_codes(columns[name])
         }
-        for part, _ in self._read_parts(None) if runs else ():
+        for part, _ in self._read_parts() if runs else ():
             for name in list(runs):
                 (values, rows), cells = runs.pop(name), self._numbers(part[columns[name]])
                 values = _without_repeats(values, filled := cells[np.isfinite(cells)])
@@ -135,28 +130,22 @@ class SignalTable:
         if not names:
             raise InputError(f"none of the columns {quoted(self.layout.header, 12)} holds a sensor's numbers; add them")
         columns = self.layout.columns(names)
-        with TemporaryFile() as times, TemporaryFile() as values:
-            for part, own in self._read_parts(None):
-                times.write(own.tobytes())
-                values.write(np.column_stack([self._numbers(part[column]) for column in columns]).tobytes())
-            mapped = _map_file(values, np.float32).reshape(-1, len(columns))
-            clock, mapped, rate = self._mend_clock(_map_file(times, np.float64), mapped, expected_rate)
-        return Signal(mapped, rate, clock, tuple(names))
+        parts = ((times, [self._numbers(part[column]) for column in columns]) for part, times in self._read_parts())
+        clock, values, rate = self._in_order(parts, np.float32, expected_rate)
+        return Signal(values, rate, clock, tuple(names))
 
     def labels(self, field: str | None, expected_rate: float | None) -> Video:
         """A run of rows with one label is a segment. It ends at a gap of over a second."""
         if (column := self.layout.label(field)) is None:
             return Video(None)
         names: dict[str, int] = {}
-        with TemporaryFile() as times, TemporaryFile() as codes:
-            for part, own in self._read_parts(column):
-                places, found = part[column].fillna("").factorize()
-                kept = [names.setdefault(clean(name), len(names)) for name in found]
-                times.write(own.tobytes())
-                codes.write(np.array(kept, np.int32)[places].tobytes())
-            clock, rows, rate = self._mend_clock(
-                _map_file(times, np.float64), _map_file(codes, np.int32)[:, None], expected_rate
-            )
+
+        def codes(cells: "Series[Any]") -> NDArray[np.int32]:
+            places, found = cells.fillna("").factorize()
+            return np.array([names.setdefault(clean(name), len(names)) for name in found], np.int32)[places]
+
+        parts = ((times, [codes(part[column])]) for part, times in self._read_parts(column))
+        clock, rows, rate = self._in_order(parts, np.int32, expected_rate)
         if list(names) == [""]:
             return Video(None)
         gaps = np.diff(clock) > max(1.0, 5 / rate)
@@ -168,15 +157,19 @@ class SignalTable:
                 segments.append(Segment(round(float(clock[first]), 6), round(float(end), 6), label))
         return Video(segments, duration=round(float(clock[-1]) + 1 / rate, 6))
 
-    def _mend_clock(
-        self, times: FloatArray, rows: NDArray[Any], expected_rate: float | None
-    ) -> tuple[FloatArray, NDArray[Any], float]:
-        unit = (
-            1.0 if any(":" in "".join(row[self.layout.time :][:1]) for row in self.layout.sample) else self.layout.unit
-        )
-        return mend_clock(times, rows, unit, expected_rate, self.name)
+    def _in_order(self, parts: _Parts, dtype: type, expected_rate: float | None) -> Timed:
+        with TemporaryFile() as times, TemporaryFile() as values:
+            for own_times, columns in parts:
+                times.write(own_times.tobytes())
+                values.write(np.column_stack(columns).tobytes())
+            if not times.tell():
+                raise InputError(_NO_SAMPLES)
+            times.flush()
+            values.flush()
+            clock, rows = np.memmap(times, np.float64, "r+"), np.memmap(values, dtype, "r+")
+        return mend_clock(clock, rows.reshape(len(clock), -1), self.layout.unit, expected_rate, self.name)
 
-    def _read_parts(self, text_column: int | None) -> Iterator[tuple["DataFrame", FloatArray]]:
+    def _read_parts(self, text_column: int | None = None) -> Iterator[tuple["DataFrame", FloatArray]]:
         """Rows by line number, and their times as the file gives them."""
         import pandas as pd
 
@@ -208,9 +201,8 @@ class SignalTable:
         except UnicodeDecodeError:
             raise InputError(NOT_UTF8) from None
         except pd.errors.ParserError as error:
-            raise InputError(
-                f"{str(error).rpartition('error: ')[2].strip()}; give each line the header's cells"
-            ) from None
+            cause = str(error).rpartition("error: ")[2].strip()
+            raise InputError(f"{cause}; give each line the header's cells") from None
 
     def _times(self, cells: "Series[Any]") -> FloatArray:
         import pandas as pd
@@ -224,9 +216,7 @@ class SignalTable:
         else:
             times = np.array([_clock_time(cell) for cell in cells])
             if (np.diff(times) < -12 * 3600).any():
-                raise InputError(
-                    "its clock passes midnight; put the date in the same column, as 2026-01-31 23:59:59.98"
-                )
+                raise InputError("its clock passes midnight; put the date in its column, as 2026-01-31 23:59:59.98")
         if not (good := np.isfinite(times)).all():
             line, cell = cells.index[~good][0], cells[~good].astype(str).fillna("").iloc[0]
             raise InputError(f"line {line}: the time is {quoted([str(cell)])}; give a number, 0:01:02.5 or an ISO date")
@@ -268,10 +258,3 @@ def _clock_time(cell: object) -> float:
         return seconds(str(cell).replace(",", "."), "time")
     except InputError:
         return np.nan
-
-
-def _map_file(file: IO[bytes], dtype: type) -> NDArray[Any]:
-    if not file.tell():
-        raise InputError("it has a header and no samples; check the recording")
-    file.flush()
-    return np.memmap(file, dtype, "r+")
