@@ -1,1 +1,1 @@
-"""The `plr` command, one file a subcommand. Each imports its heavy parts only when it runs."""
+"""The `plr` command. It parses and prints. What is slow to import is imported by the commands that need it."""

@@ -6,6 +6,9 @@ from typer import Argument, Option
 
 from plr.cli.options import LabelFps
 from plr.core.errors import InputError, quoted
+from plr.formats.files import read_annotations
+from plr.formats.options import FormatOptions
+from plr.labelling.output import Output
 from plr.schemas.inputs import UploadOptions
 
 log = logging.getLogger(__name__)
@@ -17,13 +20,9 @@ def convert(
     from_: Annotated[str | None, Option("--from", metavar="FORMAT", help="Default: what IN looks like.")] = None,
     to: Annotated[str | None, Option("--to", metavar="FORMAT", help="Default: by OUT's ending.")] = None,
     fps: LabelFps = None,
-    fps_field: Annotated[
-        str | None, Option(metavar="NAME", help="For Label Studio: the data field that a frameRate of $NAME reads.")
-    ] = None,
+    fps_field: Annotated[str | None, Option(metavar="NAME", help="For Label Studio: a frameRate of $NAME.")] = None,
     field: Annotated[str | None, Option(metavar="NAME", help=UploadOptions.model_fields["field"].description)] = None,
-    media: Annotated[
-        str, Option(metavar="LINK", help="For Label Studio and ELAN: each video's link, with {} for its id.")
-    ] = "{}",
+    media: Annotated[str, Option(metavar="LINK", help="For Label Studio and ELAN: links, with {} for the id.")] = "{}",
 ) -> None:
     """Change an annotation file's format.
 
@@ -31,15 +30,11 @@ def convert(
     and label-studio-series, each also with -min. Only read: boris, epic-kitchens, label-studio-csv, thumos, via,
     and signal: the labels on the rows of a sensor's table.
     """
-    from plr.formats.files import read_annotations
-    from plr.formats.options import FormatOptions
-    from plr.labelling.output import Output
-
     if "{}" not in media:
         raise InputError(f"--media is {media!r}; put {{}} where the id goes, as in /data/local-files/?d=clips/{{}}.mp4")
-    videos = read_annotations(source, options := FormatOptions(fps, field, media, fps_field), format=from_)
-    output = Output.checked(out, to, options, source)
-    options.refuse_unused()
+    options = FormatOptions(fps, field, media, fps_field)
+    videos = read_annotations(source, options, format=from_)
+    output = Output(out, to, options, source)
     holds_all = output.format.startswith(("activitynet-database", "label-studio"))
     if not holds_all and (unlabelled := [name for name, video in videos.items() if video.segments is None]):
         log.warning("Left out, as they are unlabelled and this format would call them empty: %s.", quoted(unlabelled))

@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+import plr
 from plr.cli.label import policy_fields
 from plr.cli.options import Changes, FileOut, LabelFps, PolicyName, To, with_options
 from plr.cli.terminal import print_table, progress_bar
 from plr.core.errors import InputError
 from plr.formats.options import FormatOptions
+from plr.labelling.folder import Labelling
+from plr.labelling.output import Output
+from plr.labelling.remote import collect, upload_items, wait_for
 from plr.schemas.base import parse
 from plr.schemas.inputs import InputOptions, Selection
 from plr.schemas.jobs import JobStatus, TaskOptions, kind_of_task
-
-if TYPE_CHECKING:
-    from plr.client import Client
 
 jobs = Typer(help="Label many videos on a server. Uses PLR_API_KEY.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -34,9 +35,7 @@ def submit(
     inputs: InputOptions,
     folder: Annotated[Path | None, Argument(metavar="DIR", help="Folder of videos, signals or arrays.")] = None,
     features: Annotated[Path | None, Option(metavar="DIR", help="The same, as an option.")] = None,
-    candidates: Annotated[
-        Path | None, Option(metavar="FILE", help="Rough intervals to refine. Without them, videos are labelled anew.")
-    ] = None,
+    candidates: Annotated[Path | None, Option(metavar="FILE", help="Rough intervals. Default: label anew.")] = None,
     records: Annotated[bool, Option("--records", help="One timeline for each, as plr records makes.")] = False,
     policy: PolicyName = None,
     changes: Changes = None,
@@ -47,10 +46,6 @@ def submit(
     url: Url = _LOCAL,
 ) -> None:
     """Upload what the server lacks, start a job and print its id."""
-    from plr.client import Client
-    from plr.labelling.folder import Labelling
-    from plr.labelling.remote import collect, upload_items
-
     if (folder is None) == (features is None):
         raise InputError("give the folder of features once, as DIR or as --features DIR")
     if to and not out:
@@ -63,7 +58,7 @@ def submit(
     work = Labelling(folder or features or Path(), inputs, selection, candidates)
     output = work.output(out, to, None, policy_file) if out else None
     work.formats.refuse_unused()
-    with Client(url) as client:
+    with plr.Client(url) as client:
         with progress_bar():
             status = client.submit(upload_items(client, work), idempotency_key=key, **fields)
         print(status.id, flush=True)
@@ -79,11 +74,9 @@ def status(
     url: Url = _LOCAL,
 ) -> None:
     """Show how far a job has come, or list the jobs."""
-    from plr.client import Client
-
     if wait and job is None:
         raise InputError("--wait waits for one job; give its id")
-    with Client(url) as client:
+    with plr.Client(url) as client:
         _print(client.jobs() if job is None else [_wait(client, job) if wait else client.status(job)], as_json)
 
 
@@ -98,13 +91,8 @@ def results(
     url: Url = _LOCAL,
 ) -> None:
     """Write a job's labels to a file, and name the videos that failed."""
-    from plr.client import Client
-    from plr.labelling.output import Output
-    from plr.labelling.remote import collect
-
-    output = Output.checked(out, to, FormatOptions(fps), None)
-    output.options.refuse_unused()
-    with Client(url) as client:
+    output = Output(out, to, FormatOptions(fps), None)
+    with plr.Client(url) as client:
         now = _wait(client, job) if wait else client.status(job)
         if now.unfinished and not partial:
             raise InputError(f"the job is still {now.state}; give --wait, or --partial for the results so far")
@@ -114,15 +102,11 @@ def results(
 @jobs.command()
 def cancel(job: JobId, url: Url = _LOCAL) -> None:
     """Run no more of a job's videos. Its results so far stay."""
-    from plr.client import Client
-
-    with Client(url) as client:
+    with plr.Client(url) as client:
         _print([client.cancel(job)], as_json=False)
 
 
-def _wait(client: "Client", job: str) -> JobStatus:
-    from plr.labelling.remote import wait_for
-
+def _wait(client: "plr.Client", job: str) -> JobStatus:
     with progress_bar():
         return wait_for(client, job)
 
@@ -132,15 +116,7 @@ def _print(statuses: Sequence[JobStatus], as_json: bool) -> None:
         print(*(status.model_dump_json() for status in statuses), sep="\n")
         return
     rows = (
-        [
-            s.id,
-            s.state,
-            s.model,
-            f"{s.created.astimezone():%Y-%m-%d %H:%M}",
-            str(s.total),
-            str(s.succeeded),
-            str(s.failed),
-        ]
+        [s.id, s.state, s.model, f"{s.created.astimezone():%Y-%m-%d %H:%M}", s.total, s.succeeded, s.failed]
         for s in statuses
     )
     print_table(["job", "state", "model", "created", "total", "succeeded", "failed"], rows)

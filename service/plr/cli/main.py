@@ -6,17 +6,13 @@ import sys
 import typer
 
 from plr.cli.convert import convert
-from plr.cli.demo import demo
-from plr.cli.doctor import doctor
 from plr.cli.evaluate import evaluate
-from plr.cli.export import export
-from plr.cli.extract import extract
 from plr.cli.jobs import jobs
 from plr.cli.label import detect, records, refine
 from plr.cli.options import with_options
-from plr.cli.serve import serve, worker
+from plr.cli.serve import demo, doctor, serve, worker
 from plr.cli.terminal import Notes, printable
-from plr.cli.train import train
+from plr.cli.train import export, extract, train
 from plr.core.errors import PlrError, missing_extra
 
 _TRAINING_PACKAGES = ("matplotlib", "onnx", "safetensors", "torch")

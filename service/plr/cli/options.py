@@ -19,17 +19,12 @@ OptionalModel = Annotated[Path | None, Option("--model", metavar="MODEL", help="
 ModelOut = Annotated[Path, Option("--out", metavar="MODEL", help="Folder for the model bundle.")]
 Features = Annotated[Path, Option(metavar="DIR", help="Folder of videos, of signals, or of an array for each.")]
 FileOut = Annotated[Path, Option("--out", metavar="FILE", help="Its ending chooses the format, unless --to does.")]
-To = Annotated[
-    str | None, Option("--to", metavar="FORMAT", help="See plr convert --help. same: that of the candidates.")
-]
+To = Annotated[str | None, Option("--to", metavar="FORMAT", help="See plr convert --help. same: as the candidates.")]
 LabelFps = Annotated[float | None, Option("--fps", "--label-fps", metavar="N", help="For formats that count frames.")]
 PolicyName = Annotated[
     str | None, Option("--policy", metavar="fitted|source|source-relaxed|FILE", help="How evidence becomes records.")
 ]
-Changes = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change one field of the policy or the preset.")
-]
-Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any free port.")]
+Changes = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change the policy or the preset.")]
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,13 +1,21 @@
-"""`plr serve` and `plr worker`."""
+"""`plr serve` and `plr worker`, and `plr doctor` and `plr demo`, which try them out."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from plr.cli.options import Model, Port
+from plr.cli.options import Model
+from plr.cli.terminal import print_table, printable, progress_bar
+from plr.cli.train import print_report
+from plr.core.annotations import spans_of
 from plr.core.errors import InputError, SetupError
+from plr.core.segments import tiou
 from plr.logs import log_as_json
+from plr.refiner import Refiner
 from plr.settings import Settings
+
+Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any free port.")]
 
 
 def serve(
@@ -26,9 +34,7 @@ def serve(
 
 def worker(
     model: Model,
-    metrics_port: Annotated[
-        int | None, Option(min=1, max=65535, metavar="N", help="Serve Prometheus metrics on this port.")
-    ] = None,
+    metrics_port: Annotated[int | None, Option(min=1, max=65535, metavar="N", help="For Prometheus metrics.")] = None,
     metrics_host: Annotated[str | None, Option(help="Address for the metrics. Default: 127.0.0.1.")] = None,
 ) -> None:
     """Run the videos of batch jobs, from PLR_REDIS_URL and PLR_STORE."""
@@ -36,7 +42,6 @@ def worker(
 
     from plr.jobs.runner import Runner
     from plr.jobs.worker import work_until_signalled
-    from plr.refiner import Refiner
     from plr.store import Store
 
     if not (settings := Settings.load()).redis_url:
@@ -50,3 +55,47 @@ def worker(
         start_http_server(metrics_port, metrics_host or "127.0.0.1")
     ready = f"Working with model {loaded.info.model} on {loaded.info.device}, for {runner.store}"
     work_until_signalled(runner, settings, lambda: print(ready, flush=True))
+
+
+def doctor(model: Annotated[Path | None, Option("--model", metavar="MODEL", help="A bundle to try.")] = None) -> None:
+    """Check this machine and the PLR_* settings, and say how to fix what fails."""
+    from plr.doctor import FAILED, run_checks
+
+    failed = []
+    for name, verdict, note in run_checks(Settings.load(), model):
+        print(f"{name:<14}{verdict:<8}{printable(note)}", flush=True)
+        if verdict == FAILED:
+            failed.append(name)
+    if failed:
+        raise SetupError(f"these checks failed: {', '.join(failed)}")
+
+
+def demo(
+    serve: Annotated[bool, Option("--serve", help="Leave the server running, and print a curl line for it.")] = False,
+    out: Annotated[Path, Option(metavar="DIR", help="Folder for the data, model and picture.")] = Path("plr-demo"),
+    port: Port = 0,
+) -> None:
+    """Generate synthetic data, train, serve, and refine rough labels over HTTP."""
+    from plr.demo import Demo
+
+    steps = Demo(out)
+    print(f"Wrote a synthetic data set to {out}. Its scores say nothing about real videos.", flush=True)
+    with progress_bar():
+        trained = steps.train()
+    print_report(trained)
+    server = steps.server(port)
+    with server.in_background() as running:
+        refined = steps.refine(server.url)
+        before, after = (tiou(spans_of(steps.truth), spans_of(segments)) for segments in (steps.rough, refined))
+        rows = []
+        for row, segment in enumerate(refined):
+            spans = (f"{lane[row].start:.1f}-{lane[row].end:.1f}" for lane in (steps.truth, steps.rough, refined))
+            rows.append([segment.label, *spans, f"{before[row]:.2f}", f"{after[row]:.2f}", f"{segment.score:.2f}"])
+        print(f"\nPOST {server.url}/refine on {steps.name}, which the model has not seen (seconds):\n")
+        print_table(["label", "truth", "before", "after", "tIoU before", "tIoU after", "confidence"], rows)
+        print(f"\nMean tIoU: {before.mean():.3f} before, {after.mean():.3f} after.")
+        print(f"Picture: {steps.picture}", flush=True)
+        if serve:
+            print(f"\nThe server runs until Ctrl-C, with the review page at {server.url}. Try:\n")
+            print(steps.curl_line(server.url), flush=True)
+            running.join()

@@ -20,11 +20,11 @@ class Notes(logging.Handler):
         print(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Names on the left and figures on the right, never cut to fit a narrow terminal."""
     from rich.cells import cell_len
 
-    lines = [[printable(cell) for cell in line] for line in (header, *rows)]
+    lines = [[printable(str(cell)) for cell in line] for line in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]

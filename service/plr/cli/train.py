@@ -1,11 +1,52 @@
+"""`plr extract`, `plr train` and `plr export`: from recordings to a model."""
+
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import plr_train
 from plr.cli.options import Changes, Features, ModelOut, parse_changes
-from plr.cli.terminal import progress_bar
-from plr.schemas.inputs import FeatureOptions, InputOptions, TrainingSelection
+from plr.cli.terminal import print_table, progress_bar
+from plr.core.annotations import Video
+from plr.core.errors import InputError, PlrError
+from plr.engine.manifest import ModelSpec
+from plr.inputs.folder import RecordingFolder
+from plr.inputs.recording import NewModel
+from plr.refiner import Refiner
+from plr.schemas.inputs import ExtractOptions, FeatureOptions, InputOptions, TrainingSelection
+from plr_train.train import export_frame_encoder
+
+log = logging.getLogger(__name__)
+
+
+def extract(
+    source: Annotated[Path, Argument(metavar="DIR", help="Folder of videos or signals. An id is its file's name.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Folder for the features.")],
+    making: FeatureOptions,
+    inputs: ExtractOptions,
+    model: Annotated[Path | None, Option("--model", metavar="MODEL", help="Extract as this model does.")] = None,
+) -> None:
+    """Turn videos or sensor signals into features. Videos that are done already are not done again."""
+    if model and (making.model_fields_set or inputs.rate):
+        raise InputError("--model has its own encoder, size, channels and rate; give it alone")
+    folder, faults = RecordingFolder(source, InputOptions.of(inputs), out), dict[str, str]()
+    if inputs.field and "field" not in folder.kind.takes:
+        raise InputError("--field names a column of signals' tables; leave it out")
+    if folder.made_by:
+        raise InputError(f"{source} holds features already; give the videos or the signals")
+    new = NewModel(making, export_frame_encoder)
+    wanted = Refiner.load(model).input if model else folder.model_input(folder.names, new)
+    with progress_bar():
+        done = len(folder.arrays(dict.fromkeys(folder.names, Video(None)), wanted, faults)[0])
+    if done:
+        new_ones, made_by = folder.extracted.new, wanted.made_by
+        log.info("%s has the features of %d recordings, %d of them new, from %s.", out, done, new_ones, made_by)
+    for cause in faults.values():
+        log.warning("%s", cause)
+    if faults:
+        raise PlrError(f"{len(faults)} of {len(folder.names)} recordings could not be read; see the warnings")
 
 
 def train(
@@ -23,11 +64,50 @@ def train(
     runs: Annotated[Path | None, Option(metavar="DIR", help="Where checkpoints go. Default: MODEL/runs.")] = None,
 ) -> None:
     """Train a model and export it. The same command resumes a run that was stopped."""
-    from plr.cli.report import print_report
-    from plr_train import train
-
     chosen = {"detector": detector, "method": method, "seed": seed, "preset": preset, "runs": runs}
     options: dict[str, Any] = dict(selection) | dict(inputs) | dict(making) | chosen
     with progress_bar():
-        trained = train(annotations, features, out, **options | parse_changes(changes))
+        trained = plr_train.train(annotations, features, out, **options | parse_changes(changes))
     print_report(trained)
+
+
+def export(
+    run: Annotated[Path, Argument(help="A run folder that plr train named, or a folder that holds just one.")],
+    out: ModelOut,
+) -> None:
+    """Turn a training run into an ONNX bundle, checked against torch."""
+    from plr_train.export.bundle import export_run
+    from plr_train.stages.run import Run
+
+    export_run(Run.find(run), out)
+
+
+def print_report(spec: ModelSpec) -> None:
+    """What training measured, and what follows from it."""
+    if (report := spec.report) is None:
+        return
+    if report.edges:
+        print(f"\nRefining {report.segments} held-out segments:")
+        rows = []
+        for edges in report.edges:
+            name = f"{edges.error:.0%} error" if edges.error else "exact labels"
+            tious = f"{edges.tiou_before:.3f}", f"{edges.tiou_after:.3f}"
+            rows.append([name, *tious, f"{edges.better:.0%}", f"{edges.worse:.0%}"])
+        print_table(["", "tIoU before", "after", "better", "worse"], rows)
+    if confidence := report.confidence:
+        figures = {
+            "calibration error": confidence.calibration_error,
+            "on kept detections": confidence.calibration_error_kept,
+            "AUROC": confidence.auroc,
+        }
+        print("Confidence:", ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None))
+        print(f"Detection: F1 {confidence.detection_f1:.2f}; default threshold {spec.calibration.min_confidence}.")
+    else:
+        log.warning("Confidence is not calibrated: that takes held-out videos whose classes other videos also show.")
+    if records := report.records:
+        print(f"Records: F1 {records.micro_f1:.2f}, matched IoU {records.matched_iou:.2f}.")
+    if not report.moves_edges:
+        log.warning(
+            "On held-out videos the features gave no reliable evidence on edges, so this model moves nothing; "
+            "label more videos, or check the features and their rate."
+        )

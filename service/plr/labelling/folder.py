@@ -26,11 +26,7 @@ class Labelling:
     """Making one reads the labels and checks every option and the output, so that mistakes show before any work."""
 
     def __init__(
-        self,
-        features: Path,
-        options: InputOptions,
-        selection: Selection,
-        candidates: Path | None = None,
+        self, features: Path, options: InputOptions, selection: Selection, candidates: Path | None = None
     ) -> None:
         self.folder, self._selection, self._source = RecordingFolder(features, options), selection, candidates
         self.formats = formats = FormatOptions.of(options, self.folder.kind)
@@ -56,6 +52,8 @@ class Labelling:
         self.facts = {name: described.get(ids.find(name) or "", Video(None)) for name in found}
         # Why each of them that cannot be used cannot.
         self.faults: dict[str, str] = {}
+        # False where the folder holds posteriors, and so only names the recordings.
+        self.has_features = True
 
     def _chosen(self, described: Annotations) -> list[str]:
         listed, subset = self._selection.videos, self._selection.subset
@@ -69,8 +67,7 @@ class Labelling:
         described = self._selection.annotations
         inputs = [*self.folder.files, self._selection.videos, *(label_files(described) if described else ())]
         inputs += bundle_files(model) if model else ()
-        output = Output.checked(out, to, self.formats, self._source, [*inputs, *other_inputs])
-        self.formats.refuse_unused()
+        output = Output(out, to, self.formats, self._source, *inputs, *other_inputs)
         output.expect({name: self.given.get(name, Video(None)) for name in self.facts})
         return output
 
@@ -84,18 +81,16 @@ class Labelling:
         """A video's candidates, if this is refining."""
         return [(s.start, s.end, s.label) for s in self.candidates[name].segments or ()] if self._source else None
 
-    def run(self, task_for: Callable[[str], Task], model: Path | None, *, features: bool = True) -> list[JobResult]:
-        """Without `features`, the folder only names the recordings."""
+    def run(self, task_for: Callable[[str], Task], model: Path | None, output: Output) -> None:
+        """Label the recordings and write the results."""
         loaded = Refiner.load(model) if model else None
         go_on = bool(self._source) or self._selection.skip_missing
-        recordings = (
-            self.arrays(self.facts, loaded.input, go_on=go_on) if loaded and features else dict.fromkeys(self.facts)
-        )
-        results = run_each(recordings, task_for, loaded, go_on=go_on)
+        arrays = self.arrays(self.facts, loaded.input, go_on=go_on) if loaded and self.has_features else None
+        results = run_each(dict.fromkeys(self.facts) if arrays is None else arrays, task_for, loaded, go_on=go_on)
         results += [*self.missing, *(JobResult(id=name, error=cause) for name, cause in self.faults.items())]
         if not self._source:
             if all(result.error for result in results):
                 raise InputError(str(results[0].error))
             for cause in filter(None, (result.error for result in results)):
                 log.warning("Left out: %s.", cause)
-        return results
+        output.write_results(results, self.given)

@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from plr.core.annotations import UNREFINED, Annotations
@@ -17,26 +17,20 @@ from plr.schemas.jobs import JobResult
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class Output:
-    path: Path
-    format: str
-    options: FormatOptions
-    inputs: Sequence[Path | None]
-
-    @classmethod
-    def checked(
-        cls, path: Path, to: str | None, options: FormatOptions, source: Path | None, inputs: Iterable[Path | None] = ()
-    ) -> "Output":
+    def __init__(
+        self, path: Path, to: str | None, options: FormatOptions, source: Path | None, *inputs: Path | None
+    ) -> None:
         """`source` holds the labels that it is made from, whose format is `same`. `inputs` are all the other files."""
         if to == "same":
             if source is None:
                 raise InputError("--to same needs a file of candidates to take the format of; name a format")
             to = format_of(source)
             options.as_given = True
-        inputs = [source, *(label_files(source) if source else ()), *inputs]
-        refuse_overwriting([path], inputs)
-        return cls(path, output_format(path, options, to), options, inputs)
+        self.inputs = [source, *(label_files(source) if source else ()), *inputs]
+        refuse_overwriting([path], self.inputs)
+        self.path, self.format, self._options = path, output_format(path, options, to), options
+        options.refuse_unused()
 
     def expect(self, videos: Annotations) -> None:
         """Refuses now, before the work, a folder that `write` would refuse for these videos."""
@@ -68,26 +62,23 @@ class Output:
             raise InputError(f"no segment could be refined; video {causes[0][0]!r}: {causes[0][1]}")
         if failed and all(result.error for result in results):
             return
-        output = self
         if failed and self.path.exists():
-            output = replace(self, path=self.path.with_name(f"{self.path.stem}.partial{self.path.suffix}"))
             log.warning("%s is left as it was, since the run failed.", self.path)
-        output.write({name: videos[name] for name in (*candidates, *videos) if name in videos})
+            self.path = self.path.with_name(f"{self.path.stem}.partial{self.path.suffix}")
+        self.write({name: videos[name] for name in (*candidates, *videos) if name in videos})
         _explain(results, causes, len(rows))
 
     def _files(self, videos: Annotations) -> dict[Path, bytes]:
-        files = files_to_write(self.path, videos, self.options, self.format)
+        files = files_to_write(self.path, videos, self._options, self.format)
         refuse_overwriting(files, self.inputs)
         return files
 
 
 def _explain(results: Sequence[JobResult], causes: list[tuple[str, str]], rows: int) -> None:
-    if causes:
-        log.warning(
-            "%d of %d segments could not be judged, and are unchanged and marked %r.", len(causes), rows, UNREFINED
-        )
-    for (name, cause), count in Counter(causes).most_common(5):
-        log.warning("%d in video %r: %s.", count, name, cause)
+    if count := len(causes):
+        log.warning("%d of %d segments could not be judged, and are unchanged and marked %r.", count, rows, UNREFINED)
+    for (name, cause), times in Counter(causes).most_common(5):
+        log.warning("%d in video %r: %s.", times, name, cause)
     if unmoved := Counter(result.unmoved for result in results if result.unmoved):
         judged = [result for result in results if any(not segment.unrefined for segment in result.segments or ())]
         if unmoved.total() == len(judged):

@@ -2,11 +2,10 @@
 
 import logging
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import PydanticSerializationError
 
-from plr.client import Client
 from plr.core.errors import InputError, PlrError, UnavailableError, errors_about, quoted, try_each
 from plr.core.progress import counted, show_progress
 from plr.formats.replies import notes_for, notes_of
@@ -17,13 +16,16 @@ from plr.labelling.output import Output
 from plr.schemas.base import parse
 from plr.schemas.jobs import MAX_ITEMS, JobItem, JobStatus
 
+if TYPE_CHECKING:
+    from plr.client import Client
+
 log = logging.getLogger(__name__)
 
 # How long `wait_for` waits for a server that has gone, as it does in a restart.
 _OUTAGE_SECONDS = 300
 
 
-def upload_items(client: Client, work: Labelling) -> list[JobItem]:
+def upload_items(client: "Client", work: Labelling) -> list[JobItem]:
     """Sends what the server lacks. A file that is refused becomes an item that fails, so the job accounts for all."""
     if len(work.facts) > MAX_ITEMS:
         raise InputError(f"there are {len(work.facts):,} videos and a job takes {MAX_ITEMS:,}; choose with --videos")
@@ -66,7 +68,7 @@ def _item(name: str, work: Labelling) -> JobItem:
     return item
 
 
-def wait_for(client: Client, job: str) -> JobStatus:
+def wait_for(client: "Client", job: str) -> JobStatus:
     status, answered, pause = client.status(job), time.monotonic(), 0.05
     while status.unfinished:
         done = status.succeeded + status.failed
@@ -80,7 +82,7 @@ def wait_for(client: Client, job: str) -> JobStatus:
     return status
 
 
-def collect(client: Client, status: JobStatus, output: Output | None, work: Labelling | None) -> None:
+def collect(client: "Client", status: JobStatus, output: Output | None, work: Labelling | None) -> None:
     """Writes the results and names each video that failed. It is an error unless all succeeded."""
     failed = status.state == "cancelled" or status.failed > 0
     results = list(client.results(status.id)) if output or status.failed else []
@@ -94,6 +96,5 @@ def collect(client: Client, status: JobStatus, output: Output | None, work: Labe
         log.warning("Left out, as they have no feature file: %s.", quoted(str(one.id) for one in work.missing))
     if failed:
         left = status.total - status.succeeded - status.failed
-        raise PlrError(
-            f"of {status.total} videos, {status.succeeded} succeeded, {status.failed} failed, {left} never ran"
-        )
+        counts = f"{status.succeeded} succeeded, {status.failed} failed, {left} never ran"
+        raise PlrError(f"of {status.total} videos, {counts}")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -18,30 +18,28 @@ _Rate = Annotated[Number, AfterValidator(lambda rate: TimeGrid.at(rate).rate)]
 
 @dataclass(frozen=True)
 class Flag:
-    """Marks a field that is also an option of the command line. `value` stands for its value in the help."""
+    """Marks a field that is also a command-line option. `value` stands for it in the help; a switch has none."""
 
-    value: str = ""
+    value: str
+
+
+def option(value: str, description: str, default: Any = None, **limits: Any) -> Any:
+    """A field with a `Flag`."""
+    field = Field(default, description=description, **limits)
+    field.metadata.append(Flag(value))
+    return field
 
 
 class GridOptions(Strict):
     """Where an array's rows lie in time."""
 
-    rate: Annotated[_Rate | None, Flag("HZ")] = Field(
-        None, description="Feature rows a second. Default: the model's; a new one takes it from the data."
-    )
-    offset: Annotated[Number | None, Flag("S")] = Field(
-        None, description="Time of the first row's centre. Default: 0.5 / rate if rate is given."
-    )
-    sample_rate: Annotated[_Positive | None, Flag("HZ")] = Field(
-        None, description="The arrays are a sensor's samples, this many a second."
-    )
+    rate: _Rate | None = option("HZ", "Feature rows a second. Default: the model's; a new one takes it from the data.")
+    offset: Number | None = option("S", "Time of the first row's centre. Default: 0.5 / rate if rate is given.")
+    sample_rate: _Positive | None = option("HZ", "The arrays are a sensor's samples, this many a second.")
 
     def given(self) -> list[str]:
-        return [
-            name
-            for name, value in self
-            if name in InputOptions.model_fields and value is not None and value is not False
-        ]
+        stated = (name for name, value in self if value is not None and value is not False)
+        return [name for name in stated if name in InputOptions.model_fields]
 
 
 def refuse_grid_alone(grid: GridOptions, recording: object) -> None:
@@ -50,36 +48,24 @@ def refuse_grid_alone(grid: GridOptions, recording: object) -> None:
 
 
 class UploadOptions(GridOptions):
-    field: Annotated[str | None, Flag("NAME")] = Field(
-        None, description="The column, tier, attribute or control that holds the classes."
-    )
+    field: str | None = option("NAME", "The column, tier, attribute or control that holds the classes.")
 
 
 class ExtractOptions(UploadOptions):
-    transposed: Annotated[bool, Flag()] = Field(False, description="The arrays are [width, rows].")
+    transposed: bool = option("", "The arrays are [width, rows].", default=False)
 
 
 class InputOptions(ExtractOptions):
     """How to read a folder of recordings, and the labels that go with it."""
 
-    stride: Annotated[_Positive | None, Flag("FRAMES")] = Field(
-        None, description="Frames from one row to the next. Each video's own frame rate then gives its grid."
+    stride: _Positive | None = option("FRAMES", "Frames from row to row. A video's frame rate then gives its grid.")
+    window: _Positive | None = option("FRAMES", "With --stride: frames that one row covers. Default: the stride.")
+    offset_frames: Number | None = option("FRAMES", "With --stride, in place of --window: the first row's centre.")
+    fps: _Positive | None = option(
+        "N", "With --stride: one frame rate for all videos. Without it: the same as --label-fps."
     )
-    window: Annotated[_Positive | None, Flag("FRAMES")] = Field(
-        None, description="With --stride: frames that one row covers. Default: the stride."
-    )
-    offset_frames: Annotated[Number | None, Flag("FRAMES")] = Field(
-        None, description="With --stride, in place of --window: the first row's centre."
-    )
-    fps: Annotated[_Positive | None, Flag("N")] = Field(
-        None, description="With --stride: one frame rate for all videos. Without it: the same as --label-fps."
-    )
-    label_fps: Annotated[_Positive | None, Flag("N")] = Field(
-        None, description="The frame rate of labels that count frames."
-    )
-    fit_duration: Annotated[bool, Flag()] = Field(
-        False, description="Each video's rows span its duration in the annotations."
-    )
+    label_fps: _Positive | None = option("N", "The frame rate of labels that count frames.")
+    fit_duration: bool = option("", "Each video's rows span its duration in the annotations.", default=False)
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -111,45 +97,29 @@ class InputOptions(ExtractOptions):
 class FeatureOptions(Strict):
     """How a new model's features are made."""
 
-    encoder: Annotated[str | None, Flag("NAME")] = Field(
-        None, description=f"On the Hugging Face hub, a folder, or an .onnx file. Default: {DEFAULT_ENCODER}."
-    )
-    size: Annotated[int | None, Flag("PIXELS")] = Field(
-        None, ge=8, le=2048, description=f"Of the encoder's pictures. Default: {DEFAULT_SIZE}."
-    )
-    channels: Annotated[str | None, Flag("A,B,C")] = Field(
-        None, description="A signal's columns. Default: all numbers but times, labels and ids."
-    )
+    encoder: str | None = option("NAME", f"A Hugging Face name, a folder or an .onnx file. Default: {DEFAULT_ENCODER}.")
+    size: int | None = option("PIXELS", f"Of the encoder's pictures. Default: {DEFAULT_SIZE}.", ge=8, le=2048)
+    channels: str | None = option("A,B,C", "A signal's columns. Default: all numbers but times, labels and ids.")
 
 
 class Selection(Strict):
     """Which recordings of a folder to label."""
 
-    videos: Annotated[Path | None, Flag("IDS.txt")] = Field(
-        None, description="One video id a line. Default: every file in the folder."
-    )
-    annotations: Annotated[Path | None, Flag("FILE")] = Field(
-        None, description="Gives the videos' frame rates and durations. Its labels are not used."
-    )
-    subset: Annotated[str | None, Flag("NAME")] = Field(
-        None, description="With --annotations: label this subset's videos."
-    )
-    skip_missing: Annotated[bool, Flag()] = Field(False, description="Leave out videos that have no usable file.")
+    videos: Path | None = option("IDS.txt", "One video id a line. Default: every file in the folder.")
+    annotations: Path | None = option("FILE", "Gives the videos' frame rates and durations. Its labels are not used.")
+    subset: str | None = option("NAME", "With --annotations: label this subset's videos.")
+    skip_missing: bool = option("", "Leave out videos that have no usable file.", default=False)
 
 
 class TrainingSelection(Strict):
     """Whose labels a model learns from."""
 
-    subset: Annotated[str | None, Flag("NAME")] = Field(
-        None, description="Default: train, or the whole of a file without subsets."
+    subset: str | None = option("NAME", "Default: train, or the whole of a file without subsets.")
+    labelled: Path | None = option("IDS.txt", "Read only these videos' labels; one id a line.")
+    label_rate: str | None = option(
+        "SHARE", "Keep the labels of this share of each class's videos: 0.1 or 10%. Uses --seed."
     )
-    labelled: Annotated[Path | None, Flag("IDS.txt")] = Field(
-        None, description="Read only these videos' labels; one id a line."
-    )
-    label_rate: Annotated[str | None, Flag("SHARE")] = Field(
-        None, description="Keep the labels of this share of each class's videos: 0.1 or 10%. Uses --seed."
-    )
-    skip_missing: Annotated[bool, Flag()] = Field(False, description="Leave out videos that have no file.")
+    skip_missing: bool = option("", "Leave out videos that have no file.", default=False)
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from pydantic import (
-    BaseModel,
-    Field,
-)
+from pydantic import BaseModel, Field
 
 from plr.core.grid import GridRule, TimeGrid
 

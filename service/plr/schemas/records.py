@@ -3,18 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    JsonValue,
-    NonNegativeInt,
-    PlainSerializer,
-    PlainValidator,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, Field, JsonValue, PlainSerializer, PlainValidator, model_validator
 
 from plr.core.arrays import MAX_ROWS, FloatArray, as_features
 from plr.core.grid import TimeGrid
@@ -31,6 +20,7 @@ Preset = Literal["fitted", "source", "source-relaxed"]
 _Seconds = Annotated[Number, Field(ge=0, le=1e7)]
 _Width = Annotated[Number, Field(ge=0, le=600)]
 _Chance = Annotated[Number, Field(ge=1e-9, le=1)]
+_Count = Annotated[int, Field(ge=0, le=10**9)]
 
 
 class ClassPrior(Strict):
@@ -39,16 +29,12 @@ class ClassPrior(Strict):
     count: int = Field(ge=1, le=10**9)
     seconds: Number = Field(ge=1e-6, le=1e7, description="Its usual length.")
     spread: Number = Field(ge=0.01, le=10, description="The standard deviation of the log of its length.")
-    followed_by: dict[str, Annotated[int, Field(ge=0, le=10**9)]] = Field(
-        default={}, description="Counts of the next class."
-    )
-    touching: dict[str, Annotated[int, Field(ge=0, le=10**9)]] = Field(default={}, description="Those without a gap.")
+    followed_by: dict[str, _Count] = Field(default={}, description="Counts of the next class.")
+    touching: dict[str, _Count] = Field(default={}, description="Those without a gap.")
 
 
-class Policy(Strict):
+class Policy(Strict, frozen=True):
     """How evidence becomes records. The defaults are for posteriors that nothing is known of, and delete nothing."""
-
-    model_config = ConfigDict(frozen=True)
 
     decoder: Literal["detections", "durations", "viterbi"] = "viterbi"
     fusion: Fusion = "lbsa"
@@ -69,7 +55,7 @@ class Policy(Strict):
     # A longer dropout ends a record.
     max_dropout: _Seconds = 1.0
     min_duration: _Seconds = 0.0
-    top_k: NonNegativeInt = 0
+    top_k: int = Field(default=0, ge=0)
     min_confidence: Share = 0.0
 
     def changed(self, /, **changes: Any) -> "Policy":
@@ -81,14 +67,11 @@ def _chances(given: Any) -> FloatArray:
     if steps > MAX_ROWS or steps * classes**2 > _MOST_WORK:
         raise ValueError(f"{steps:,} steps of {classes} classes are over the limit; split the recording")
     if len(wrong := np.flatnonzero((values.min(axis=1) < 0) | (abs(values.sum(axis=1) - 1) > 0.03))):
-        raise ValueError(
-            f"step {wrong[0]} is not a set of chances that sum to 1; apply softmax, and give [steps, classes]"
-        )
+        raise ValueError(f"step {wrong[0]} is not a set of chances that sum to 1; give [steps, classes] after softmax")
     return values
 
 
-_TABLE = {"type": "array", "items": {"type": "array", "items": {"type": "number"}}}
-_Chances = Annotated[Any, PlainValidator(_chances), PlainSerializer(np.ndarray.tolist), WithJsonSchema(_TABLE)]
+_Chances = Annotated[Any, PlainValidator(_chances, list[list[float]]), PlainSerializer(np.ndarray.tolist)]
 
 
 class Scale(Strict):
@@ -96,12 +79,8 @@ class Scale(Strict):
 
     values: _Chances = Field(description="[steps, classes]")
     hop: Number = Field(default=1.0, ge=1e-3, le=1e4, description="Seconds from one step to the next.")
-    window: Number | None = Field(
-        default=None, gt=0, le=1e5, description="Seconds that a step covers. Default: the hop."
-    )
-    offset: _Seconds | None = Field(
-        default=None, description="Time of the first step's centre. Default: half the window."
-    )
+    window: Number | None = Field(None, gt=0, le=1e5, description="Seconds that a step covers. Default: the hop.")
+    offset: _Seconds | None = Field(None, description="Time of the first step's centre. Default: half the window.")
 
     @property
     def seconds(self) -> float:
@@ -127,14 +106,9 @@ class Records(Strict):
     policy: dict[str, JsonValue] = Field(default={}, description="Changes to the preset, such as `min_duration`.")
     min_confidence: Share | None = Field(default=None, description="Default: the policy's.")
     posteriors: list[Scale] | None = Field(
-        default=None,
-        min_length=1,
-        max_length=MAX_SCALES,
-        description="Decode these in place of the model's own evidence.",
+        None, min_length=1, max_length=MAX_SCALES, description="Decode these in place of the model's own evidence."
     )
-    classes: Classes | None = Field(
-        default=None, description="The posteriors' columns. Default: background, then the model's."
-    )
+    classes: Classes | None = Field(None, description="The posteriors' columns. Default: background, then the model's.")
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -2,10 +2,7 @@
 
 from operator import not_
 
-from pydantic import (
-    BaseModel,
-    Field,
-)
+from pydantic import BaseModel, Field
 
 from plr.schemas.base import Identifier
 

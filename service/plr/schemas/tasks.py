@@ -7,11 +7,14 @@ from pydantic import AfterValidator, Field, model_validator
 
 from plr.core.names import clean
 from plr.schemas.base import Identifier, Number, Share, Strict
-from plr.schemas.inputs import Flag, GridOptions
+from plr.schemas.inputs import GridOptions, option
 from plr.schemas.records import Records
 
 MAX_CANDIDATES = 10_000
 DEFAULT_TOLERANCE = 0.1
+
+_Label = Annotated[str | None, AfterValidator(lambda name: clean(name or "") or None)]
+_Row = Annotated[list[float], Field(fail_fast=True)]
 
 
 class Candidate(Strict):
@@ -20,9 +23,7 @@ class Candidate(Strict):
     id: Identifier | None = Field(None, description="Returned as given.")
     start: Number
     end: Number
-    label: Annotated[str | None, AfterValidator(lambda name: clean(name or "") or None)] = Field(
-        None, description="One of the model's classes. Kept if given, predicted if not."
-    )
+    label: _Label = Field(None, description="One of the model's classes. Kept if given, predicted if not.")
 
     @model_validator(mode="before")
     @classmethod
@@ -40,16 +41,13 @@ class _Weighted(Strict):
 
 
 class RefineOptions(_Weighted):
-    tolerance: Annotated[Share, Flag("X")] = Field(
-        DEFAULT_TOLERANCE,
-        description="Expected standard deviation of each edge's error, as a share of the length. 0 moves nothing.",
+    tolerance: Share = option(
+        "X",
+        "Expected standard deviation of each edge's error, as a share of the length. 0 moves nothing.",
+        default=DEFAULT_TOLERANCE,
     )
-    max_shift: Annotated[Number | None, Flag("S")] = Field(
-        None, ge=0, description="Cap on how far an edge moves, in seconds."
-    )
-    keep_unusable: bool = Field(
-        False, description="Return a candidate that cannot be judged unchanged and marked, in place of an error."
-    )
+    max_shift: Number | None = option("S", "Cap on how far an edge moves, in seconds.", ge=0)
+    keep_unusable: bool = Field(False, description="No error for a candidate that cannot be judged: it is only marked.")
 
 
 class Refine(RefineOptions):
@@ -57,9 +55,7 @@ class Refine(RefineOptions):
 
 
 class Detect(_Weighted):
-    min_confidence: Annotated[Share | None, Flag("X")] = Field(
-        None, description="Default: the model's. 0 keeps everything, which mAP needs."
-    )
+    min_confidence: Share | None = option("X", "Default: the model's. 0 keeps everything, which mAP needs.")
 
 
 Task = Refine | Detect | Records
@@ -68,9 +64,7 @@ Task = Refine | Detect | Records
 class Source(GridOptions):
     """The fields of a request that give its recording."""
 
-    features: list[Annotated[list[float], Field(fail_fast=True)]] | None = Field(
-        None, description="[rows, width]", fail_fast=True
-    )
+    features: list[_Row] | None = Field(None, description="[rows, width]", fail_fast=True)
     features_id: str | None = Field(None, description="From POST /features; replaces `features`.")
 
 

@@ -1,42 +1,41 @@
+"""What `plr doctor` checks."""
+
 import secrets
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+import redis
 
-from plr.cli.terminal import printable
 from plr.core.errors import PlrError, SetupError, missing_extra
+from plr.labelstudio.client import LabelStudio
+from plr.refiner import Refiner
+from plr.runtime import CLASH, choose_device, installed_builds, onnxruntime
+from plr.settings import Settings
+from plr.store.blobs import Blobs
 
-if TYPE_CHECKING:
-    from plr.settings import Settings
+FAILED = "FAILED"
 
 
 class _Unused(Exception):
     """Nothing is wrong; this part is not set up."""
 
 
-def _runtime(_: "Settings") -> str:
-    from plr.runtime import CLASH, installed_builds, onnxruntime
-
+def _runtime() -> str:
     if len(installed_builds()) > 1:
         raise SetupError(CLASH)
     return f"ONNX Runtime {onnxruntime().__version__}"
 
 
-def _gpu(settings: "Settings") -> str:
-    import shutil
-
-    from plr.runtime import choose_device
-
+def _gpu(settings: Settings) -> str:
     if settings.device == "cpu" or (settings.device == "auto" and not shutil.which("nvidia-smi")):
         raise _Unused("PLR_DEVICE is cpu" if settings.device == "cpu" else "no NVIDIA driver, so models run on the CPU")
     return choose_device("cuda")
 
 
 def _model(path: Path | None) -> str:
-    from plr.refiner import Refiner
-
     if path is None:
         raise _Unused("give --model to check one")
     refiner = Refiner.load(path)
@@ -48,9 +47,7 @@ def _model(path: Path | None) -> str:
     return f"{info.model} runs on {info.device} in {info.precision}, and takes {takes}"
 
 
-def _videos(settings: "Settings") -> str:
-    from importlib.util import find_spec
-
+def _videos(settings: Settings) -> str:
     if find_spec("av"):
         return "PyAV is installed"
     if settings.label_studio_url:
@@ -58,9 +55,7 @@ def _videos(settings: "Settings") -> str:
     raise _Unused(str(missing_extra("PyAV", "decode")))
 
 
-def _store(settings: "Settings") -> str:
-    from plr.store.blobs import Blobs
-
+def _store(settings: Settings) -> str:
     blobs, key = Blobs(settings.store), f"doctor-{secrets.token_hex(8)}"
     try:
         firsts = [blobs.write(key, content, once=True) for content in (b"first", b"second")]
@@ -74,15 +69,12 @@ def _store(settings: "Settings") -> str:
     return f"{blobs} can be written and read"
 
 
-def _redis(settings: "Settings") -> str:
-    import redis
-
+def _redis(settings: Settings) -> str:
     if not settings.redis_url:
         raise _Unused("no PLR_REDIS_URL, so plr serve runs jobs itself")
+    url = settings.redis_url.get_secret_value()
     try:
-        with redis.from_url(
-            settings.redis_url.get_secret_value(), socket_timeout=3, socket_connect_timeout=3
-        ) as client:
+        with redis.from_url(url, socket_timeout=3, socket_connect_timeout=3) as client:
             client.ping()
     except redis.AuthenticationError:
         raise SetupError("Redis refuses the password; correct it in PLR_REDIS_URL, percent-encoded") from None
@@ -91,9 +83,7 @@ def _redis(settings: "Settings") -> str:
     return "it answers"
 
 
-def _label_studio(settings: "Settings") -> str:
-    from plr.labelstudio.client import LabelStudio
-
+def _label_studio(settings: Settings) -> str:
     if not settings.label_studio_url:
         raise _Unused("no PLR_LABEL_STUDIO_URL")
     with LabelStudio(settings) as studio:
@@ -101,28 +91,21 @@ def _label_studio(settings: "Settings") -> str:
     return f"{settings.label_studio_url} accepts the token"
 
 
-def doctor(model: Annotated[Path | None, Option("--model", metavar="MODEL", help="A bundle to try.")] = None) -> None:
-    """Check this machine and the PLR_* settings, and say how to fix what fails."""
-    from plr.settings import Settings
-
-    settings, failed = Settings.load(), []
-    checks: dict[str, Callable[[Settings], str]] = {
+def run_checks(settings: Settings, model: Path | None) -> Iterator[tuple[str, str, str]]:
+    """Each check's name, its verdict and a note, as soon as it is done."""
+    checks: dict[str, Callable[[], str]] = {
         "runtime": _runtime,
-        "GPU": _gpu,
-        "model": lambda _: _model(model),
-        "videos": _videos,
-        "store": _store,
-        "Redis": _redis,
-        "Label Studio": _label_studio,
+        "GPU": partial(_gpu, settings),
+        "model": partial(_model, model),
+        "videos": partial(_videos, settings),
+        "store": partial(_store, settings),
+        "Redis": partial(_redis, settings),
+        "Label Studio": partial(_label_studio, settings),
     }
     for name, check in checks.items():
         try:
-            mark, note = "ok", check(settings)
+            yield name, "ok", check()
         except _Unused as reason:
-            mark, note = "unused", str(reason)
+            yield name, "unused", str(reason)
         except PlrError as error:
-            mark, note = "FAILED", str(error)
-            failed.append(name)
-        print(f"{name:<14}{mark:<8}{printable(note)}", flush=True)
-    if failed:
-        raise SetupError(f"these checks failed: {', '.join(failed)}")
+            yield name, FAILED, str(error)
