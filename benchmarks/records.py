@@ -18,7 +18,7 @@ import numpy as np
 import records_speed
 from cases import Case, train
 from plr import Refiner
-from plr.cli.evaluate import print_classes, print_variants
+from plr.cli.label_files import print_classes, print_variants
 from plr.cli.terminal import print_table
 from plr.core.annotations import Segment, Video, in_subset, spans_of
 from plr.core.segments import RIGHT_TIOU, class_overlaps

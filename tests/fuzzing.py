@@ -106,7 +106,7 @@ def _targets():
     yield "features.csv", (lambda content: read_feature_table(io.BytesIO(content)), b"a,b\n1.5,2\n3,4\n")
     yield "features.npy", (lambda content: map_npy(io.BytesIO(content)), to_npy(np.ones((2, 2))))
     config = ready_config(["jump"], 30).encode()
-    yield "config", (lambda xml: Config.parse(xml.decode(errors="replace")).task(1, 1, {"video": "a.mp4"}), config)
+    yield "config", (lambda xml: Config(xml.decode(errors="replace")).task(1, 1, {"video": "a.mp4"}), config)
 
 
 TARGETS = dict(_targets())

@@ -3,11 +3,11 @@
 import json
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from io import IOBase
 from pathlib import Path
 from string import punctuation
-from typing import Any, Self
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -48,7 +48,7 @@ def _error(response: httpx.Response) -> PlrError:
     return _ERRORS.get(response.status_code, InputError if response.is_client_error else PlrError)(detail)
 
 
-class Client(TaskCalls):
+class Client(TaskCalls, AbstractContextManager["Client"]):
     """Wherever a call takes features, it also takes the id that `upload` returned."""
 
     def __init__(
@@ -58,9 +58,6 @@ class Client(TaskCalls):
         key = (Settings.load() if api_key is None else Settings.load(api_key=api_key or None)).key
         headers, self._timeout = {"Authorization": f"Bearer {key}"} if key else {}, timeout
         self._http = httpx.Client(base_url=url, headers=headers, timeout=httpx.Timeout(timeout, connect=10.0))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -126,10 +123,8 @@ class Client(TaskCalls):
         self._send("DELETE", _job_route(job))
 
     def _run(self, task: Task, features: Any, grid: InputOptions) -> Reply | Timeline:
-        route, fields = (
-            f"/{type(task).__name__.lower()}",
-            task.model_dump(exclude_unset=True) | grid.model_dump(exclude_defaults=True),
-        )
+        route = f"/{type(task).__name__.lower()}"
+        fields = task.model_dump(exclude_unset=True) | grid.model_dump(exclude_defaults=True)
         if features is None or isinstance(features, str):
             reply = self._send("POST", route, content=to_json(fields | {"features_id": features}))
         else:

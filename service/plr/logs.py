@@ -43,9 +43,8 @@ def log_as_json(settings: Settings) -> None:
     password = url.password or "".join(re.findall("password=([^&]*)", url.query))
     amazon = (os.environ.get(name) for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
     token = settings.label_studio_token and settings.label_studio_token.get_secret_value()
+    secrets = [text for text in (settings.key, token, password, unquote(password), *amazon) if text]
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        _JsonLines([text for text in (settings.key, token, password, unquote(password), *amazon) if text])
-    )
+    handler.setFormatter(_JsonLines(secrets))
     logging.getLogger("plr").handlers = []
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -33,11 +33,7 @@ def onnxruntime() -> ModuleType:
 
 
 def installed_builds() -> list[str]:
-    found = []
-    for name in ("onnxruntime", "onnxruntime-gpu"):
-        with suppress(metadata.PackageNotFoundError):
-            found.append(metadata.distribution(name).name)
-    return found
+    return [name for name in ("onnxruntime", "onnxruntime-gpu") if any(metadata.distributions(name=name))]
 
 
 def _why_no_cuda(built_with_cuda: bool) -> str:

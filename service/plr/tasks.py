@@ -74,9 +74,8 @@ def run_each(
     with cancellable() as stop, ThreadPoolExecutor(_AT_ONCE) as pool:
         try:
             pending = [pool.submit(copy_context().run, attempt, name) for name in recordings]
-            results = [future.result() for future in counted("videos", pending)]
+            return [future.result() for future in counted("videos", pending)]
         finally:
             # After an error or Ctrl-C, the recordings in hand stop at their next chunk.
             stop.set()
             pool.shutdown(cancel_futures=True)
-    return results

@@ -10,7 +10,7 @@ import pytest
 
 from helpers import run_plr, spans
 from plr import Refiner
-from plr.cli.evaluate import parse_thresholds
+from plr.cli.label_files import parse_thresholds
 from plr.engine.bundle import Bundle
 from plr.engine.manifest import CHUNK_ROWS, ModelSpec
 from plr.engine.onnx_network import OnnxNetwork

@@ -64,6 +64,12 @@ def test_inputs_and_a_persons_labels_are_never_overwritten(cli, here, command):
     assert snapshot(here) == before
 
 
+def test_a_list_of_videos_may_have_a_name_that_is_not_unicode(cli, here):
+    Path("ids.txt").rename(listed := os.fsdecode(b"caf\xe9.txt"))
+
+    assert cli(*f"detect {RUN} --videos {listed} --out found.csv".split()).error is None
+
+
 def test_a_folder_of_results_is_replaced_until_a_person_edits_it(cli, here):
     command = f"records {RUN} --to frames --out found --fps".split()
 

@@ -229,4 +229,4 @@ def test_setup_needs_the_key_and_a_config_that_fits(site):
 
 @pytest.mark.parametrize(("given", "fps"), [(30, 30), ("29.97", 29.97), (0.04, 25), ("junk", 24), (None, 24), (0, 24)])
 def test_the_frame_rate_is_read_as_the_editor_reads_it(given, fps):
-    assert Config.parse(CONFIG).task(1, 1, {"video": "a", "fps": given}).fps == fps
+    assert Config(CONFIG).task(1, 1, {"video": "a", "fps": given}).fps == fps

@@ -35,7 +35,7 @@ def submit(
     inputs: InputOptions,
     folder: Annotated[Path | None, Argument(metavar="DIR", help="Folder of videos, signals or arrays.")] = None,
     features: Annotated[Path | None, Option(metavar="DIR", help="The same, as an option.")] = None,
-    candidates: Annotated[Path | None, Option(metavar="FILE", help="Rough intervals. Default: label anew.")] = None,
+    candidates: Annotated[Path | None, Option(metavar="FILE", help="Refine these, in place of detecting.")] = None,
     records: Annotated[bool, Option("--records", help="One timeline for each, as plr records makes.")] = False,
     policy: PolicyName = None,
     changes: Changes = None,

@@ -5,10 +5,9 @@ import sys
 
 import typer
 
-from plr.cli.convert import convert
-from plr.cli.evaluate import evaluate
 from plr.cli.jobs import jobs
 from plr.cli.label import detect, records, refine
+from plr.cli.label_files import convert, evaluate
 from plr.cli.options import with_options
 from plr.cli.serve import demo, doctor, serve, worker
 from plr.cli.terminal import Notes, printable

@@ -42,7 +42,9 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
             for flag in (mark for mark in info.metadata if isinstance(mark, Flag)):
                 usual = f" Default: {info.default}." if info.default else ""
                 option = Option(flag_of(field), metavar=flag.value or None, help=f"{info.description}{usual}")
-                kind: Any = Annotated[str | None, option] if flag.value else Annotated[bool | None, option]
+                # A file's name need not be valid Unicode, as a schema's text has to be.
+                given_as: Any = info.annotation if info.annotation in (bool, Path | None) else str
+                kind = Annotated[given_as | None, option]
                 flags.append(inspect.Parameter(field, parameter.KEYWORD_ONLY, default=None, annotation=kind))
 
     @wraps(command)

@@ -49,7 +49,8 @@ def worker(
     if metrics_host and not metrics_port:
         raise InputError("--metrics-host needs --metrics-port; give that too")
     log_as_json(settings)
-    (loaded := Refiner.load(model)).warm_up()
+    loaded = Refiner.load(model)
+    loaded.warm_up()
     runner = Runner(Store(settings.store, loaded), settings)
     if metrics_port:
         start_http_server(metrics_port, metrics_host or "127.0.0.1")

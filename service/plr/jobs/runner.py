@@ -9,7 +9,7 @@ from prometheus_client import Counter, Histogram
 
 from plr.core.errors import BundleError, InputError, NotFoundError, SetupError, TooNewError, UnavailableError
 from plr.inputs.kinds import VideoRecording
-from plr.labelstudio.tasks import StudioTasks
+from plr.labelstudio.predictions import StudioTasks
 from plr.schemas.jobs import JobItem, JobResult
 from plr.settings import Settings
 from plr.store import Store

@@ -75,7 +75,8 @@ class Output:
 
 
 def _explain(results: Sequence[JobResult], causes: list[tuple[str, str]], rows: int) -> None:
-    if count := len(causes):
+    if causes:
+        count = len(causes)
         log.warning("%d of %d segments could not be judged, and are unchanged and marked %r.", count, rows, UNREFINED)
     for (name, cause), times in Counter(causes).most_common(5):
         log.warning("%d in video %r: %s.", times, name, cause)

@@ -80,9 +80,6 @@ class PosteriorFolders:
         if not any(s.label in recording.evidence.classes for recording in recordings for s in recording.truth):
             raise InputError(f"--fit has no segment of these classes in a recording of {self._first}; check the names")
         policy = fit_posterior_policy(recordings)
-        log.info(
-            "Fitted a policy on %d recordings, where its F1 is %.3f.",
-            len(recordings),
-            score_policy(recordings, policy).f1,
-        )
+        f1 = score_policy(recordings, policy).f1
+        log.info("Fitted a policy on %d recordings, where its F1 is %.3f.", len(recordings), f1)
         return policy

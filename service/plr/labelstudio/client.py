@@ -4,8 +4,8 @@ import json
 import re
 from base64 import urlsafe_b64encode
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import IO, Any, Self
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import IO, Any
 
 import httpx
 
@@ -17,7 +17,7 @@ from plr.settings import Settings
 _MEDIA_PATHS = r"data/(upload|local-files)/|tasks/\d+/resolve/|storage-data/"
 
 
-class LabelStudio:
+class LabelStudio(AbstractContextManager["LabelStudio"]):
     """Safe to call from several threads. A server that is down or busy raises `UnavailableError`."""
 
     def __init__(self, settings: Settings) -> None:
@@ -29,9 +29,6 @@ class LabelStudio:
         # A personal access token is a JWT, which is traded for one that lasts five minutes.
         self._personal = self._token.count(".") == 2
         self._authorization = "" if self._personal else f"Token {self._token}"
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._http.close()
@@ -65,7 +62,9 @@ class LabelStudio:
     def secure_webhook(self, project: int, url: str, header: str, value: str) -> bool:
         """Label Studio sends a backend's password with all but its webhooks -> whether the webhook exists yet"""
         listed = self._json("GET", "api/webhooks/", params={"project": project})
-        for hook in (hooks := [hook for hook in listed if _is_same_url(hook["url"], url)]):
+        # A proxy may have changed the scheme.
+        hooks = [hook for hook in listed if hook["url"].partition("://")[2] == url.partition("://")[2]]
+        for hook in hooks:
             if (headers := hook.get("headers") or {}).get(header) != value:
                 self._json("PATCH", f"api/webhooks/{hook['id']}/", json={"headers": headers | {header: value}})
         return bool(hooks)
@@ -76,11 +75,8 @@ class LabelStudio:
             # Behind a path prefix, a link may come with it or without.
             url = base.join(link.removeprefix(base.path).removeprefix("/") if not link.startswith("//") else link)
             inside = (url.scheme, url.host, url.port, url.userinfo) == (base.scheme, base.host, base.port, b"")
-            if (
-                inside
-                and ".." not in url.path.split("/")
-                and re.match(re.escape(base.path) + f"({_MEDIA_PATHS})", url.path)
-            ):
+            is_media = ".." not in url.path.split("/") and re.match(f"{re.escape(base.path)}({_MEDIA_PATHS})", url.path)
+            if inside and is_media:
                 return url
         raise InputError(
             f"the video is at {quoted([link.partition('?')[0]])}, and plr fetches only from Label Studio's own "
@@ -111,11 +107,6 @@ class LabelStudio:
             ) from None
 
 
-def _is_same_url(one: str, other: str) -> bool:
-    """A proxy may have changed the scheme."""
-    return one.partition("://")[2] == other.partition("://")[2]
-
-
 def _parse_reply(reply: httpx.Response) -> Any:
     try:
         return json.loads(reply.read())
@@ -124,15 +115,13 @@ def _parse_reply(reply: httpx.Response) -> Any:
 
 
 def _check_status(reply: httpx.Response) -> httpx.Response:
-    if reply.status_code in (429, 502, 503, 504):
-        raise UnavailableError(f"Label Studio answered {reply.status_code}; see its log")
-    if reply.status_code == 401:
+    if (status := reply.status_code) in (429, 502, 503, 504):
+        raise UnavailableError(f"Label Studio answered {status}; see its log")
+    if status == 401:
         raise UnavailableError(
             "Label Studio refuses PLR_LABEL_STUDIO_TOKEN; make a personal access token under Account & Settings, "
             "or allow legacy tokens"
         )
     if not reply.is_success:
-        raise InputError(
-            f"Label Studio answered {reply.status_code} for {reply.url.path}; check that it is still there"
-        )
+        raise InputError(f"Label Studio answered {status} for {reply.url.path}; check that it is still there")
     return reply

@@ -1,7 +1,6 @@
 """What a project's label config says about its video timeline."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
 
@@ -21,48 +20,40 @@ _SNAP_TAGS = f"""<View style="display: none">
 </View>"""
 
 
-@dataclass(frozen=True)
 class Config:
-    control: str
-    target: str
-    video: str
-    frame_rate: str
-    # For each class that the config offers, what a region holds for it.
-    labels: dict[str, str]
-
-    @classmethod
-    def parse(cls, xml: str) -> "Config":
+    def __init__(self, xml: str) -> None:
         try:
             root = ElementTree.fromstring(xml)
         except (ElementTree.ParseError, ValueError) as error:
             raise InputError(f"the label config is not XML ({error}); correct it in Label Studio") from None
         videos = {tag.get("name"): tag for tag in root.iter("Video")}
-        for control in root.iter("TimelineLabels"):
-            if (video := videos.get(control.get("toName"))) is not None:
-                offered = ((tag.get("value", ""), tag.get("alias")) for tag in control.iter("Label"))
-                labels = {clean(alias or value): alias or value for value, alias in offered}
-                rate = video.get("frameRate", video.get("framerate", ""))
-                return cls(control.get("name", ""), video.get("name", ""), video.get("value", ""), rate, labels)
-        raise InputError("the label config has no TimelineLabels on a Video; GET /label-config gives one that fits")
+        control = next((tag for tag in root.iter("TimelineLabels") if tag.get("toName") in videos), None)
+        if control is None:
+            raise InputError("the label config has no TimelineLabels on a Video; GET /label-config gives one that fits")
+        video = videos[control.get("toName")]
+        self._names = {"control": control.get("name", ""), "target": video.get("name", "")}
+        self._video, self._frame_rate = video.get("value", ""), video.get("frameRate", video.get("framerate", ""))
+        offered = (tag.get("alias") or tag.get("value", "") for tag in control.iter("Label"))
+        # For each class that the config offers, what a region holds for it.
+        self._labels = {clean(label): label for label in offered}
 
     def lacking(self, classes: Sequence[str]) -> list[str]:
         """The model's classes that a region cannot have here. It is an error if that is all of them."""
-        if len(lacking := [name for name in classes if name not in self.labels]) == len(classes):
-            raise InputError(
-                f"the config has the labels {quoted(self.labels)} and the model {quoted(classes)}; rename them"
-            )
+        if len(lacking := [name for name in classes if name not in self._labels]) == len(classes):
+            offered = quoted(self._labels)
+            raise InputError(f"the config has the labels {offered} and the model {quoted(classes)}; rename them")
         return lacking
 
     def task(self, project: int, task: int, data: Mapping[str, Any]) -> StudioTask:
-        if not isinstance(media := _look_up_field(self.video, data), str):
-            raise InputError(f"task {task} has no video under {self.video}; check its data")
+        if not isinstance(media := _look_up_field(self._video, data), str):
+            raise InputError(f"task {task} has no video under {self._video}; check its data")
         place = {"project": project, "id": task, "media": media, "name": name_in_url(media), "fps": self._fps(data)}
-        return parse(StudioTask, place | {"control": self.control, "target": self.target, "labels": self.labels})
+        return parse(StudioTask, place | self._names | {"labels": self._labels})
 
     def _fps(self, data: Mapping[str, Any]) -> float:
         """As the editor reads it, whatever the file's own rate is."""
         try:
-            rate = float(_look_up_field(self.frame_rate, data))
+            rate = float(_look_up_field(self._frame_rate, data))
         except (TypeError, ValueError, OverflowError):
             return _DEFAULT_FPS
         return max(rate, 1 / rate) if 1e-5 < rate < 1e5 else _DEFAULT_FPS

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 from anyio import to_thread
 from fastapi import APIRouter, BackgroundTasks, Query, Request, Response
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import AliasPath, BaseModel, BeforeValidator, Field
 
 from plr.core.errors import InputError, PlrError, quoted
 from plr.engine.model import Model
@@ -62,15 +62,12 @@ class _Setup(BaseModel):
     config: str = Field(alias="schema")
 
 
-class _Parameters(BaseModel):
-    context: _Results | None = None
-
-
 class _Predict(BaseModel):
     project: _ProjectId
     label_config: str
     tasks: list[_Task]
-    params: _Parameters = _Parameters()
+    # The regions that a person is working on.
+    context: _Results | None = Field(None, validation_alias=AliasPath("params", "context"))
 
 
 class _Project(BaseModel):
@@ -90,7 +87,7 @@ class _Created(BaseModel):
 
 def _tasks(project: int, config: str, tasks: Sequence[_Task]) -> list[StudioTask]:
     """One without a video must not hold up the others."""
-    parsed, found = Config.parse(config), []
+    parsed, found = Config(config), []
     for task in tasks:
         try:
             found.append(parsed.task(project, task.id, task.data))
@@ -109,7 +106,7 @@ async def _body(schema: type[M], request: Request, served: Services, model: Mode
 @router.post("/setup", include_in_schema=False)
 async def setup(request: Request, later: BackgroundTasks, served: Served, model: CurrentModel) -> dict[str, str]:
     fields = await _body(_Setup, request, served, model)
-    if lacking := Config.parse(fields.config).lacking(model.info.classes):
+    if lacking := Config(fields.config).lacking(model.info.classes):
         log.warning("Project %d has no label for %s, so those get no regions.", fields.project, quoted(lacking))
     if served.settings.key:
         later.add_task(_secure_webhook, served.settings, fields.project, str(request.url_for("webhook")))
@@ -120,10 +117,10 @@ async def setup(request: Request, later: BackgroundTasks, served: Served, model:
 async def predict(request: Request, served: Served, model: CurrentModel) -> dict[str, list[dict[str, Any]]]:
     fields = await _body(_Predict, request, served, model)
     tasks = _tasks(fields.project, fields.label_config, fields.tasks)
-    if fields.params.context:
+    if fields.context:
         if SNAP_MARK not in fields.label_config:
             _warn_once("Project %d cannot snap; give it the hidden View of GET /label-config.", fields.project)
-        sent = fields.params.context.result
+        sent = fields.context.result
         saved = [one.result for task in fields.tasks for one in (*task.annotations, *task.drafts)]
         region = region_to_snap(tasks[0], sent, saved) if tasks else None
         result = without_marks(sent, region and await _snap_when_ready(tasks[0], region, sent, served, model))
@@ -160,9 +157,11 @@ def label_config(model: CurrentModel, fps: Annotated[float, Query(ge=1, le=1000)
 def _label_now(tasks: Sequence[StudioTask], served: Services, model: Model) -> list[dict[str, Any]]:
     """Nothing, unless the features of all are there."""
     videos = [video for task in tasks if (video := served.studio.ready(task, model))]
+    if len(videos) < len(tasks):
+        return []
     return [
         pre_labels(task, run(Records(), video, model).records, model.info.model, seconds)
-        for task, (video, seconds) in (zip(tasks, videos, strict=True) if len(videos) == len(tasks) else ())
+        for task, (video, seconds) in zip(tasks, videos, strict=True)
     ]
 
 

@@ -17,35 +17,26 @@ from plr.metrics.detection import score_detections
 from plr.metrics.pairing import pair
 from plr.metrics.records import Counts, RecordScores, bootstrap_interval, score_records
 from plr.metrics.refinement import Comparison, auroc, calibration_error, change_in_tiou, compare
+from plr.schemas.inputs import ReportOptions
 
 
 def build_report(
-    truth: Path,
-    predictions: Path,
-    thresholds: Sequence[float],
-    formats: FormatOptions,
-    *,
-    subset: str | None = None,
-    before: Path | None = None,
-    also: Sequence[Path] = (),
-    users: Path | None = None,
-    user_pattern: str | None = None,
-    plot: Path | None = None,
-    timeline: Path | None = None,
-    video: str | None = None,
+    truth: Path, files: Sequence[Path], thresholds: Sequence[float], formats: FormatOptions, options: ReportOptions
 ) -> dict[str, Any]:
-    """What `--json` prints. The pictures are drawn last, so a refusal leaves earlier ones as they were."""
+    """What `--json` prints. `files` are the predictions, and any other records to score beside them."""
+    predictions, *also = files
+    before, plot, timeline, video = options.before, options.plot, options.timeline, options.video
     _check_pictures(plot, before, timeline, video)
-    refuse_overwriting([plot, timeline], [truth, predictions, before, *also, users])
+    refuse_overwriting([plot, timeline], [truth, *files, before, options.users])
     all_truth = read_annotations(truth, formats)
-    true, predicted, subset = pair(all_truth, read_annotations(predictions, formats), subset)
+    true, predicted, subset = pair(all_truth, read_annotations(predictions, formats), options.subset)
     variants = {str(predictions): predicted}
     variants |= {str(path): pair(all_truth, read_annotations(path, formats), subset)[1] for path in also}
     given = pair(all_truth, read_annotations(before, formats), subset, quiet=True)[1] if before else None
     formats.refuse_unused()
     if video is not None:
         (video,) = VideoIds(true).resolve([video], "--video", "the scored truth")
-    user_of = users_of(sorted(set(true).union(*variants.values())), users, user_pattern)
+    user_of = users_of(sorted(set(true).union(*variants.values())), options.users, options.user_pattern)
 
     scores = {name: score_records(true, found) for name, found in variants.items()}
     others = {name: record_report(true, found, user_of, scores[name]) for name, found in variants.items()}
@@ -55,6 +46,7 @@ def build_report(
     detection = None if nothing_happens else score_detections(true, predicted, thresholds)
     comparison = None if given is None else compare(true, given, predicted)
 
+    # The pictures are drawn last, so a refusal leaves earlier ones as they were.
     if plot and comparison:
         from plr.metrics.plots import save_comparison
 

@@ -61,9 +61,7 @@ class InputOptions(ExtractOptions):
     stride: _Positive | None = option("FRAMES", "Frames from row to row. A video's frame rate then gives its grid.")
     window: _Positive | None = option("FRAMES", "With --stride: frames that one row covers. Default: the stride.")
     offset_frames: Number | None = option("FRAMES", "With --stride, in place of --window: the first row's centre.")
-    fps: _Positive | None = option(
-        "N", "With --stride: one frame rate for all videos. Without it: the same as --label-fps."
-    )
+    fps: _Positive | None = option("N", "With --stride: all videos' frame rate. Without it: the same as --label-fps.")
     label_fps: _Positive | None = option("N", "The frame rate of labels that count frames.")
     fit_duration: bool = option("", "Each video's rows span its duration in the annotations.", default=False)
 
@@ -116,9 +114,7 @@ class TrainingSelection(Strict):
 
     subset: str | None = option("NAME", "Default: train, or the whole of a file without subsets.")
     labelled: Path | None = option("IDS.txt", "Read only these videos' labels; one id a line.")
-    label_rate: str | None = option(
-        "SHARE", "Keep the labels of this share of each class's videos: 0.1 or 10%. Uses --seed."
-    )
+    label_rate: str | None = option("SHARE", "Keep labels of this share of each class's videos, by --seed: 0.1 or 10%.")
     skip_missing: bool = option("", "Leave out videos that have no file.", default=False)
 
     @model_validator(mode="after")
@@ -126,6 +122,18 @@ class TrainingSelection(Strict):
         if self.labelled and self.label_rate is not None:
             raise ValueError("--labelled and --label-rate both choose the labelled videos; give one of them")
         return self
+
+
+class ReportOptions(Strict):
+    """What `plr evaluate` scores, compares and draws."""
+
+    subset: str | None = option("NAME", "Default: the one that the predictions belong to.")
+    before: Path | None = option("FILE", "The file that PREDICTIONS was refined from, to compare with.")
+    plot: Path | None = option("FILE", "With --before: a .png, .svg or .pdf to draw.")
+    users: Path | None = option("FILE", "Lines of recording,user.")
+    user_pattern: str | None = option("REGEX", "Finds the user in each id. Default: a user for each recording.")
+    timeline: Path | None = option("FILE", "Draw one recording's truth and records.")
+    video: str | None = option("ID", "For --timeline. Default: the one with most errors.")
 
 
 def flag_of(field: str) -> str:

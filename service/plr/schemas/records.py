@@ -67,7 +67,8 @@ def _chances(given: Any) -> FloatArray:
     if steps > MAX_ROWS or steps * classes**2 > _MOST_WORK:
         raise ValueError(f"{steps:,} steps of {classes} classes are over the limit; split the recording")
     if len(wrong := np.flatnonzero((values.min(axis=1) < 0) | (abs(values.sum(axis=1) - 1) > 0.03))):
-        raise ValueError(f"step {wrong[0]} is not a set of chances that sum to 1; give [steps, classes] after softmax")
+        fix = "apply softmax, and give [steps, classes]"
+        raise ValueError(f"step {wrong[0]} is not a set of chances that sum to 1; {fix}")
     return values
 
 

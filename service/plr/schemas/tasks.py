@@ -42,9 +42,7 @@ class _Weighted(Strict):
 
 class RefineOptions(_Weighted):
     tolerance: Share = option(
-        "X",
-        "Expected standard deviation of each edge's error, as a share of the length. 0 moves nothing.",
-        default=DEFAULT_TOLERANCE,
+        "X", "Standard deviation of each edge's error, as a share of the length. 0 moves nothing.", DEFAULT_TOLERANCE
     )
     max_shift: Number | None = option("S", "Cap on how far an edge moves, in seconds.", ge=0)
     keep_unusable: bool = Field(False, description="No error for a candidate that cannot be judged: it is only marked.")

@@ -1,19 +1,70 @@
-"""A model behind a listening socket."""
+"""The application, and a model behind a listening socket."""
 
+import asyncio
 import socket
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import uvicorn
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
 
 from plr.core.errors import SetupError
 from plr.engine.bundle import Bundle
 from plr.engine.model import Model
-from plr.server.app import create_app
-from plr.server.guard import is_loopback
+from plr.jobs.queue import Queue
+from plr.jobs.runner import Runner
+from plr.jobs.worker import work
+from plr.labelstudio import routes as label_studio
+from plr.schemas.replies import Problem
+from plr.server.bodies import MB
+from plr.server.errors import add_error_handlers
+from plr.server.guard import Guard, is_loopback
+from plr.server.observe import Observe
+from plr.server.review import add_review_routes
+from plr.server.routes import router, task_router
+from plr.server.services import Services
 from plr.settings import Settings
+from plr.store import Store
+
+
+def create_app(model: Model, settings: Settings, folder: Path) -> FastAPI:
+    """`folder` is the model's."""
+    store = Store(settings.store, model, settings.cache_mb * MB)
+    runner = Runner(store, settings)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
+        stop = asyncio.Event()
+        async with Queue.open(settings) as queue, asyncio.TaskGroup() as group:
+            if not settings.redis_url:
+                group.create_task(work(runner, queue, settings, stop))
+            yield {"services": Services(settings, store, queue, runner)}
+            stop.set()
+
+    app = FastAPIOffline(
+        lifespan=lifespan,
+        # Only so that /docs offers to send the key; `Guard` checks it.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if settings.key else [],
+        title="plr",
+        version=version("plr-service"),
+        description="Refines labels in time. All times are in seconds.",
+        responses={"4XX": {"model": Problem, "description": "The request cannot be used."}},
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    add_error_handlers(app)
+    app.add_middleware(Guard, settings=settings)
+    app.add_middleware(Observe)
+    # /docs needs no key, so with one its example names no class.
+    tasks = task_router(model.info, None if settings.key else model.info.classes[0])
+    for part in (tasks, router, label_studio.router):
+        app.include_router(part)
+    add_review_routes(app, folder, settings)
+    return app
 
 
 class Server:
@@ -29,8 +80,7 @@ class Server:
         config = uvicorn.Config(
             app, http="h11", log_config=None, access_log=False, lifespan="on", timeout_graceful_shutdown=30
         )
-        self._uvicorn = uvicorn.Server(config)
-        self._listener = _listen(host, port)
+        self._uvicorn, self._listener = uvicorn.Server(config), _listen(host, port)
         address, port = self._listener.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 

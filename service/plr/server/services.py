@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from plr.engine.model import Model
 from plr.jobs.queue import Queue
-from plr.labelstudio.tasks import StudioTasks
+from plr.jobs.runner import Runner
+from plr.labelstudio.predictions import StudioTasks
 from plr.schemas.jobs import JobRequest, JobStatus
 from plr.settings import Settings
 from plr.store import Store
@@ -19,8 +20,8 @@ _WORKERS = 4
 
 
 class Services:
-    def __init__(self, settings: Settings, store: Store, queue: Queue) -> None:
-        self.settings, self.store, self.queue = settings, store, queue
+    def __init__(self, settings: Settings, store: Store, queue: Queue, runner: Runner) -> None:
+        self.settings, self.store, self.queue, self.runner = settings, store, queue, runner
         self.studio = StudioTasks(store, settings)
         # A large job takes many times its size in memory while it is checked.
         self._workers, self._one_job = CapacityLimiter(_WORKERS), CapacityLimiter(1)

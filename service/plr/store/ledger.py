@@ -58,6 +58,15 @@ class Job(BaseModel, frozen=True):
     def indices(self, block: int) -> range:
         return range(block * BLOCK, min((block + 1) * BLOCK, self.total))
 
+    def items_key(self, block: int) -> str:
+        return f"work/{self.key}/items/{block}"
+
+    def attempt_key(self, index: int, number: int) -> str:
+        return f"work/{self.key}/attempts/{index}.{number}"
+
+    def outcome_key(self, index: int) -> str:
+        return f"work/{self.key}/outcomes/{index // BLOCK}/{index}"
+
     def runs(self, indices: Iterable[int]) -> list[range]:
         """The tasks that cover these items. A task costs the queue a few ms, so a large job's hold several videos."""
         size = _RUN if self.total > _RUN * BLOCK else 1
@@ -87,9 +96,8 @@ class Ledger:
             job = Job(format_version=FORMAT_VERSION, id=name, key=own_key, created=datetime.now(UTC), **fields)
             self._create(job, lines)
         if (job := self.job(name)).format_version == 1:
-            digest = _digest(
-                item.settled(request).model_dump_json(exclude_unset=True).encode() for item in request.items
-            )
+            settled = (item.settled(request) for item in request.items)
+            digest = _digest(item.model_dump_json(exclude_unset=True).encode() for item in settled)
         if job.digest != digest:
             raise ConflictError(f"that idempotency key belongs to job {name}, which has other items; use a new key")
         return job
@@ -100,7 +108,7 @@ class Ledger:
         try:
             self._blobs.write(f"open/{job.key}", b"")
             for block in job.blocks:
-                self._blobs.write(_items(job, block), b"\n".join(lines[block * BLOCK : (block + 1) * BLOCK]))
+                self._blobs.write(job.items_key(block), b"\n".join(lines[block * BLOCK : (block + 1) * BLOCK]))
             created = self._blobs.write(f"jobs/{job.id}", as_json(job), once=True)
         finally:
             if not created:
@@ -128,7 +136,7 @@ class Ledger:
         for block in {int(name) for name in self._blobs.folders(f"work/{job.key}/outcomes")} - sealed.keys():
             outcomes = self._outcomes(job, block)
             finished, failed = finished + len(outcomes), failed + sum(outcomes.values())
-        state: JobState = "running" if finished or self._blobs.exists(_attempt(job, 0, 0)) else "queued"
+        state: JobState = "running" if finished or self._blobs.exists(job.attempt_key(0, 0)) else "queued"
         return JobStatus(
             id=job.id,
             state="done" if finished == job.total else "cancelled" if ended else state,
@@ -144,7 +152,7 @@ class Ledger:
         status, sent = self.status(job), 0
         with ThreadPoolExecutor(8) as pool, suppress(FileNotFoundError):
             for block in sorted(map(int, self._blobs.folders(f"work/{job.key}/outcomes"))):
-                keys = [_outcome(job, index) for index in sorted(self._outcomes(job, block))]
+                keys = [job.outcome_key(index) for index in sorted(self._outcomes(job, block))]
                 for first in range(0, len(keys), 16):
                     lines = list(pool.map(self._blobs.read, keys[first : first + 16]))
                     sent += len(lines)
@@ -211,15 +219,15 @@ class Ledger:
         return self._blobs.exists(f"open/{job.key}")
 
     def is_wanted(self, job: Job, index: int) -> bool:
-        return self.is_open(job) and not self._blobs.exists(_outcome(job, index))
+        return self.is_open(job) and not self._blobs.exists(job.outcome_key(index))
 
     def item(self, job: Job, index: int) -> JobItem:
-        item = parse(JobItem, self._lines(_items(job, index // BLOCK))[index % BLOCK])
+        item = parse(JobItem, self._lines(job.items_key(index // BLOCK))[index % BLOCK])
         return item.settled(self._options(job.options))
 
     def begin_attempt(self, job: Job, index: int) -> str | None:
         """-> the attempt's mark, or None if they are used up"""
-        marks = (_attempt(job, index, number) for number in range(ATTEMPTS))
+        marks = (job.attempt_key(index, number) for number in range(ATTEMPTS))
         return next((mark for mark in marks if self._blobs.write(mark, b"", once=True, durable=False)), None)
 
     def forgive(self, mark: str) -> None:
@@ -230,7 +238,7 @@ class Ledger:
         line = result.as_line()
         # An outcome's size is odd if it failed. A listing then counts both kinds, and one write decides the kind.
         line += b" " * ((len(line) + (result.error is not None)) % 2)
-        return self.is_open(job) and self._blobs.write(_outcome(job, index), line, once=True)
+        return self.is_open(job) and self._blobs.write(job.outcome_key(index), line, once=True)
 
     def _sealed(self, job: Job) -> dict[int, int]:
         """The number of failures in each finished block."""
@@ -241,7 +249,7 @@ class Ledger:
         """Whether each item that has an outcome failed. A block that is found complete gets its tally."""
         entries = self._blobs.files(f"work/{job.key}/outcomes/{block}")
         # A power cut can leave a file without its content; that item runs again.
-        if empty := [_outcome(job, int(entry.name)) for entry in entries if not entry.size]:
+        if empty := [job.outcome_key(int(entry.name)) for entry in entries if not entry.size]:
             self._blobs.delete(empty)
         outcomes = {int(entry.name): entry.size % 2 == 1 for entry in entries if entry.size}
         if len(outcomes) == len(job.indices(block)):
@@ -252,19 +260,8 @@ class Ledger:
 
 
 def _digest(lines: Iterable[bytes]) -> str:
+    """Of the lines joined by line feeds, without a copy of them all."""
     digest = hashlib.sha256()
     for number, line in enumerate(lines):
-        digest.update(b"\n" * bool(number) + line)
+        digest.update(b"\n" + line if number else line)
     return digest.hexdigest()[:32]
-
-
-def _items(job: Job, block: int) -> str:
-    return f"work/{job.key}/items/{block}"
-
-
-def _attempt(job: Job, index: int, number: int) -> str:
-    return f"work/{job.key}/attempts/{index}.{number}"
-
-
-def _outcome(job: Job, index: int) -> str:
-    return f"work/{job.key}/outcomes/{index // BLOCK}/{index}"
