@@ -20,9 +20,9 @@ from plr import Client
 from plr.core.annotations import Segment, Video, spans_of
 from plr.core.segments import class_overlaps
 from plr.formats.files import read_annotations
-from plr.metrics.detection import claims, score_detections
-from plr.metrics.records import score_records
+from plr.metrics.matching import match_table
 from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
+from plr.metrics.scores import score_detections, score_records
 from plr.server.server import Server
 from plr.settings import Settings
 
@@ -97,7 +97,7 @@ def score_detecting(client, stored, videos, thresholds):
     for name, video in videos.items():
         true = spans_of(video.segments), [s.label for s in video.segments]
         matrix = class_overlaps(spans_of(found[name]), [s.label for s in found[name]], *true)
-        once += claims(matrix, [0.5])[0].tolist()
+        once += match_table(matrix, 0.5).tolist()
         at_all += is_right(matrix).tolist()
 
     def above(floor):

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from plr.core.annotations import Segment, Video
-from plr.metrics.records import score_records
+from plr.metrics.scores import score_records
 from plr.timeline.smoothing import fuse
 
 MODULE = "experiments/public_temporal_record_layer_checks/temporal_record_layer_common.py"

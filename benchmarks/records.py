@@ -25,13 +25,12 @@ from plr.core.segments import RIGHT_TIOU, class_overlaps
 from plr.engine.evidence import own_evidence
 from plr.formats.replies import timeline_video
 from plr.metrics.plots import save_timeline
-from plr.metrics.records import score_records
 from plr.metrics.refinement import calibration_error
 from plr.metrics.report import record_report, users_of
+from plr.metrics.scores import score_records
 from plr.schemas.records import Policy
 from plr.timeline.fit import Labelled, fit_policy, values_to_try
-from plr.timeline.layer import SOURCE
-from plr.timeline.requests import timeline
+from plr.timeline.layer import SOURCE, timeline
 from published_decoder import PublishedDecoder
 
 SAMPLE_RATE, USER = 50, r"user\d+"

@@ -14,8 +14,7 @@ from plr.cli.terminal import print_table
 from plr.core.annotations import Segment
 from plr.schemas.records import Scale
 from plr.timeline.class_priors import learn_class_priors
-from plr.timeline.layer import SOURCE, records_of
-from plr.timeline.requests import given_evidence
+from plr.timeline.layer import SOURCE, given_evidence, records_of
 
 CLASSES = ["background", *"abcdefgh"]
 # The same filters and Viterbi as the source preset.

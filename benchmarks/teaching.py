@@ -25,7 +25,7 @@ from plr.core.files import write_file
 from plr.core.segments import class_overlaps
 from plr.engine.pipeline import Pipeline
 from plr.inputs.folder import RecordingFolder
-from plr.metrics.detection import score_detections
+from plr.metrics.scores import score_detections
 from plr.schemas.inputs import InputOptions
 from plr_train.data.dataset import load_dataset
 from plr_train.data.selection import TrainingVideos
@@ -98,7 +98,7 @@ def score(case, run, on):
     spec, truth, found = run.result(), case.scored(on), defaultdict(dict)
     pipeline = Pipeline(TorchNetwork(Model(*load_parts(run))), spec)
     for name, _, video in encoded(case, pipeline, spec, truth):
-        moved = pipeline.find(video, spec.calibration.evidence_scale)
+        moved = pipeline.find(video)
         spans, labels, scores = pipeline.detections(video)
         if spec.decoding.classless:
             labels = pipeline.move(video, spans, labels, 0, 0).labels
@@ -125,7 +125,7 @@ def pseudo_label_tiou(case, run):
     spec = spec.model_copy(update={"decoding": spec.decoding.model_copy(update={"min_score": 0.2})})
     pipeline, pairs = Pipeline(TorchNetwork(Model(*first_teacher(run))), spec), []
     for _, truth, video in encoded(case, pipeline, spec, case.scored("dev")):
-        moved, true = pipeline.find(video, spec.calibration.evidence_scale), truth.segments
+        moved, true = pipeline.find(video), truth.segments
         labels = [spec.classes[label] for label in moved.labels]
         both = (class_overlaps(s, labels, spans_of(true), [t.label for t in true]) for s in (moved.given, moved.spans))
         pairs += zip(*(overlaps.max(axis=1) for overlaps in both), strict=True)

@@ -29,7 +29,7 @@ from plr.schemas.models import SignalFeatureSpec
 from plr.schemas.records import Policy
 from plr.schemas.tasks import RecordsRequest, RefineRequest
 from plr.server.review import _download
-from plr.timeline.requests import given_evidence, policy_of, timeline
+from plr.timeline.layer import given_evidence, policy_of, timeline
 
 _VIDEOS = {"a": Video([Segment(1, 2.5, "jump"), Segment(3, 4, "run", extra={"note": "x"})], "train", 5, 10)}
 _SIGNAL = "time_s,x,y,label\n" + "".join(f"{n / 10},{n % 3}.5,-1,{'ab'[n > 3]}\n" for n in range(8))

@@ -17,7 +17,7 @@ from plr.schemas.jobs import JobResult
 from plr.schemas.records import Records, Timeline
 from plr.schemas.replies import Reply
 from plr.schemas.tasks import Detect, Refine, Task
-from plr.timeline.requests import dropouts_of, policy_of, timeline
+from plr.timeline.layer import dropouts_of, policy_of, timeline
 
 # One recording leaves cores idle in its small operators and in Python, which a second one fills.
 _AT_ONCE = 2

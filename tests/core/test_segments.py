@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from plr.core.segments import distinct, overlapping_pairs, soft_nms, tiou, vote
-from plr.refining.moved import awl_weight
+from plr.refining.candidates import awl_weight
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 import json
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
 import plr
 from helpers import run_plr
 from plr.core.errors import BundleError
-from plr.engine.bundle import Bundle, staging
+from plr.engine.bundle import Bundle
+from plr_train.export.bundle import export_run
+from plr_train.stages.run import Run
 
 
 @pytest.fixture
@@ -43,19 +46,14 @@ def test_a_copy_is_the_same_model(model, refiner):
     assert plr.Refiner.load(model).info == refiner.info
 
 
-def stage_other(model, fail):
-    old = Bundle.read(model)
-    with staging(model) as stage:
-        Bundle.of(old.manifest, old.graphs | {"refiner": b"other"}).write(stage)
-        if fail:
-            raise RuntimeError("the check failed")
-
-
-def test_a_failed_export_leaves_the_old_model(model):
+def test_a_failed_export_leaves_the_old_model(model, demo, monkeypatch):
     before = {path.name: path.read_bytes() for path in model.iterdir()}
+    graphs = Bundle.read(model).graphs | {"refiner": b"other"}
+    monkeypatch.setattr("plr_train.export.bundle.export_graphs", Mock(return_value=graphs))
+    monkeypatch.setattr("plr_train.export.bundle.check_parity", Mock(side_effect=RuntimeError("the check failed")))
 
-    with pytest.raises(RuntimeError):
-        stage_other(model, fail=True)
+    with pytest.raises(RuntimeError, match="the check failed"):
+        export_run(Run.find(demo.model), model)
 
     assert {path.name: path.read_bytes() for path in model.iterdir()} == before
 
@@ -63,7 +61,8 @@ def test_a_failed_export_leaves_the_old_model(model):
 def test_a_new_model_replaces_the_old_one_and_nothing_else(model):
     (model / "notes.txt").write_text("mine")
 
-    stage_other(model, fail=False)
+    old = Bundle.read(model)
+    Bundle.of(old.manifest, old.graphs | {"refiner": b"other"}).write(model)
 
     assert Bundle.read(model).graphs["refiner"] == b"other"
     assert len(list(model.glob("*.onnx"))) == 3

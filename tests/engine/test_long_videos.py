@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import plr
 from helpers import spans
-from plr.engine import batching
+from plr.engine import latent
 from plr.engine.bundle import Bundle
 from plr.engine.manifest import ModelSpec
 from plr.engine.onnx_network import OnnxNetwork
@@ -34,7 +34,7 @@ def test_chunks_give_the_result_of_the_whole(refiner, video, monkeypatch, rate):
         return encoded.latent.whole(), np.column_stack([spans(segments), [segment.confidence for segment in segments]])
 
     whole = results(refiner)
-    for module in ("pipeline", "latent", "batching"):
+    for module in ("pipeline", "latent"):
         monkeypatch.setattr(f"plr.engine.{module}.CHUNK_ROWS", 512)
     chunked = results(with_window(refiner, 512))
 
@@ -81,8 +81,8 @@ def test_a_candidate_that_reads_further_than_was_guessed_runs_again(refiner, lon
     candidates = [(start, start + 2.5, "chop") for start in (100, 300, 500)]
     expected = refiner.refine(whole, candidates, tolerance=0.5)
     guesses = iter([0.0])
-    widened = batching._widened
-    monkeypatch.setattr(batching, "_widened", lambda spans, lengths: widened(spans, next(guesses, lengths)))
+    widened = latent._widened
+    monkeypatch.setattr(latent, "_widened", lambda spans, lengths: widened(spans, next(guesses, lengths)))
 
     assert refiner.refine(features, candidates, tolerance=0.5) == expected
 

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from plr.core.annotations import Segment, Video, spans_of
 from plr.core.segments import class_overlaps, tiou
-from plr.metrics.detection import claims, score_detections
-from plr.metrics.matching import group_truth, match_in_order
-from plr.metrics.records import score_records
+from plr.metrics.matching import group_truth, match_in_order, match_table
 from plr.metrics.refinement import compare, is_right
+from plr.metrics.scores import score_detections, score_records
 
 # Whole seconds in a short stretch give many ties and copies.
 spans = st.builds(lambda start, length: (start, start + length), st.integers(0, 20), st.integers(0, 12))
@@ -31,7 +30,7 @@ def test_each_prediction_in_turn_takes_the_best_that_is_left(true, found, thresh
         expected.append(best is not None and row[best] >= threshold)
         left = [index for index in left if not (expected[-1] and index == best)]
 
-    assert match_in_order(true, found, threshold) == expected == claims(table(found, true), [threshold])[0].tolist()
+    assert match_in_order(true, found, threshold) == expected == match_table(table(found, true), threshold).tolist()
 
 
 @given(crowds, crowds)

@@ -4,8 +4,8 @@ import pytest
 
 from plr import InputError
 from plr.core.annotations import Segment, Video
-from plr.metrics.detection import score_detections
-from plr.metrics.pairing import pair
+from plr.metrics.report import pair
+from plr.metrics.scores import score_detections
 
 TRUTH = {"v": Video([Segment(0, 10, "a"), Segment(20, 30, "a"), Segment(40, 50, "b")])}
 

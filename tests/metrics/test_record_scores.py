@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from plr.core.annotations import Segment, Video
-from plr.metrics.records import bootstrap_interval, score_records
+from plr.metrics.scores import bootstrap_interval, score_records
 
 
 def videos(**listed):

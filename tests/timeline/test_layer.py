@@ -11,14 +11,12 @@ from plr.core.grid import TimeGrid
 from plr.schemas.base import parse
 from plr.schemas.records import Policy, Records, Scale
 from plr.timeline import stages
-from plr.timeline.chain import best_timeline
 from plr.timeline.class_priors import learn_class_priors, order_scores
-from plr.timeline.decoders import _best_runs, transition_matrix, viterbi
+from plr.timeline.decoders import _best_runs, best_timeline, transition_matrix, viterbi
 from plr.timeline.fit import Labelled, fit_posterior_policy, score_policy
-from plr.timeline.layer import SOURCE, records_of
-from plr.timeline.requests import given_evidence
-from plr.timeline.smoothing import fuse, lbsa_weights, moving_mean, moving_median
-from plr.timeline.types import Posteriors, ScoredSpans
+from plr.timeline.layer import SOURCE, given_evidence, records_of
+from plr.timeline.smoothing import Posteriors, fuse, lbsa_weights, moving_mean, moving_median
+from plr.timeline.stages import ScoredSpans
 
 CLASSES = ["background", *"abcde"]
 seeds = st.integers(0, 2**32 - 1)

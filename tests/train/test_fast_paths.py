@@ -54,14 +54,14 @@ def test_fewer_bits_are_near_float32_and_coordinates_keep_theirs(wide, precision
     assert 1e-6 < check_rounding(wide.model, rounded, wide.spec) < error
     # float16 would be a whole row out there.
     np.testing.assert_allclose(
-        rounded.propose(latent).spans[2050:2100], wide.exact.propose(latent).spans[2050:2100], atol=0.1
+        rounded.propose(latent).spans_rows[2050:2100], wide.exact.propose(latent).spans_rows[2050:2100], atol=0.1
     )
 
 
 def test_a_wrong_graph_in_fewer_bits_is_caught(wide):
     def shifted(latent):
         found = wide.exact.propose(latent)
-        return found._replace(spans=found.spans + 5)
+        return found._replace(spans_rows=found.spans_rows + 5)
 
     wrong = SimpleNamespace(encode=wide.exact.encode, propose=shifted)
 
@@ -101,7 +101,7 @@ def test_the_plain_graphs_keep_the_convolutions_that_suit_any_device(wide):
 
 
 def test_fixed_lengths_give_what_any_length_does(wide, monkeypatch):
-    monkeypatch.setattr("plr.engine.buckets.LENGTHS", (64, 208))
+    monkeypatch.setattr("plr.engine.onnx_network.LENGTHS", (64, 208))
     plain, fixed = (plr.Refiner(wide.bundle, Compute(cuda_graphs=on)) for on in (False, True))
     videos = [np.random.default_rng(n).standard_normal((rows, 16)) for n, rows in enumerate([208, 70, 70, 5, 300])]
 

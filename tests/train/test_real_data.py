@@ -10,8 +10,8 @@ from plr.core.segments import tiou
 from plr.engine.pipeline import Pipeline
 from plr.formats.files import read_annotations
 from plr.inputs.folder import RecordingFolder
-from plr.metrics.detection import score_detections
 from plr.metrics.refinement import roughen
+from plr.metrics.scores import score_detections
 from plr.schemas.inputs import InputOptions
 from plr_train import load_weights
 from plr_train.data.dataset import load_dataset

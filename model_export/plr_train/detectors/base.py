@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from plr.core.arrays import FloatArray
 from plr.engine.manifest import Decoding, ModelSpec
-from plr.engine.network import Network, Proposed
+from plr.engine.network import PROPOSED_OUTPUTS, Network
 from plr.schemas.records import Policy
 from plr.settings import Precision
 from plr.timeline.fit import Labelled
@@ -66,7 +66,7 @@ class Detector(nn.Module, ABC):
         return policy
 
     def signature(self, latent: Tensor) -> Signature:
-        return Signature.by_video({"rows": latent, "mask": torch.ones_like(latent[..., :1])}, Proposed._fields)
+        return Signature.by_video({"rows": latent, "mask": torch.ones_like(latent[..., :1])}, PROPOSED_OUTPUTS)
 
     def outputs(self, network: Network, spec: ModelSpec, features: FloatArray, latent: FloatArray) -> list[FloatArray]:
         """What export compares between two implementations of it."""

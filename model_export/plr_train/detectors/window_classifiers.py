@@ -15,8 +15,7 @@ from plr.inputs.signals.features import samples_in, windows_at
 from plr.schemas.models import SignalFeatureSpec
 from plr.schemas.records import Policy
 from plr.timeline.fit import Labelled, fit_policy, values_to_try
-from plr.timeline.stages import cut_out
-from plr.timeline.types import ScoredSpans
+from plr.timeline.stages import ScoredSpans, cut_out
 from plr_train.data.augment import on_device
 from plr_train.data.dataset import Dataset
 from plr_train.data.videos import LabelledVideo

@@ -12,7 +12,7 @@ from torch import nn
 
 from plr.core.arrays import FloatArray
 from plr.core.errors import SetupError
-from plr.engine.bundle import Bundle, staging
+from plr.engine.bundle import Bundle
 from plr.engine.manifest import ModelSpec, Part, graph_name
 from plr.engine.network import QUERY_INPUTS, Network, Query, Refined, fixed_draws
 from plr.engine.onnx_network import OnnxNetwork
@@ -36,14 +36,13 @@ ROUNDING_TOLERANCE = 0.25
 
 def export_run(run: Run, out: Path) -> None:
     spec, model = run.result(), Model(*load_parts(run))
-    with staging(out) as stage:
-        Bundle.of(spec, export_graphs(model, spec) | run.frame_encoder()).write(stage)
-        bundle = Bundle.read(stage)
-        difference = check_parity(model, OnnxNetwork(bundle, Compute(), plain=True), spec)
-        if graph_name("encoder", "winograd") in bundle.graphs:
-            check_parity(model, OnnxNetwork(bundle, Compute()), spec)
-        for precision in other_precisions(model):
-            check_rounding(model, OnnxNetwork(bundle, Compute(precision=precision)), spec)
+    bundle = Bundle.of(spec, export_graphs(model, spec) | run.frame_encoder())
+    difference = check_parity(model, OnnxNetwork(bundle, Compute(), plain=True), spec)
+    if graph_name("encoder", "winograd") in bundle.graphs:
+        check_parity(model, OnnxNetwork(bundle, Compute()), spec)
+    for precision in other_precisions(model):
+        check_rounding(model, OnnxNetwork(bundle, Compute(precision=precision)), spec)
+    bundle.write(out)
     log.info("Wrote the model to %s; its ONNX graphs match torch to %.0e.", out, difference)
 
 

@@ -11,12 +11,13 @@ from plr.core.segments import tiou
 from plr.engine.evidence import own_evidence
 from plr.engine.latent import Latent
 from plr.engine.manifest import ModelSpec
+from plr.engine.pipeline import Pipeline
 from plr.metrics.refinement import change_in_tiou, roughen
 from plr.schemas.models import EdgeReport, RecordReport, Report
 from plr.schemas.tasks import DEFAULT_TOLERANCE
 from plr.timeline.fit import Labelled, fit_policy, score_policy, values_to_try
-from plr.timeline.requests import as_segments
-from plr.timeline.types import ScoredSpans
+from plr.timeline.layer import as_segments
+from plr.timeline.stages import ScoredSpans
 from plr_train.model import DETECTORS
 from plr_train.stages.confidence import fit_confidence
 from plr_train.stages.held_out import HeldOut
@@ -71,7 +72,7 @@ def calibrate(for_edges: Sequence[HeldOut], for_confidence: Sequence[HeldOut], s
 
 def _with_spec(held: Sequence[HeldOut], spec: ModelSpec) -> list[HeldOut]:
     """The same videos and networks, with what has been fitted since."""
-    return [replace(item, video=replace(item.video, pipeline=item.pipeline.with_spec(spec))) for item in held]
+    return [replace(item, video=replace(item.video, pipeline=Pipeline(item.pipeline.network, spec))) for item in held]
 
 
 def _with_truth(held: Sequence[HeldOut], spec: ModelSpec) -> list[Labelled]:
@@ -115,8 +116,9 @@ def _surely_above_zero(gains: FloatArray) -> bool:
 def _with_shifted_features(item: HeldOut) -> HeldOut:
     """The same labels on features from elsewhere in the video, which can say nothing about them."""
     latent = item.video.latent.whole()
-    rolled = Latent.of(np.roll(latent, round(0.37 * len(latent)), axis=0))
-    return replace(item, video=replace(item.video, latent=rolled))
+    rolled = np.roll(latent, round(0.37 * len(latent)), axis=0)
+    shifted = Latent(len(rolled), rolled.shape[1], reach=None, encode=lambda _: rolled)
+    return replace(item, video=replace(item.video, latent=shifted))
 
 
 def choose_evidence_scale(held: Sequence[HeldOut]) -> float:

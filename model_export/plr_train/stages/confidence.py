@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from plr.core.arrays import FloatArray
 from plr.core.segments import RIGHT_TIOU
 from plr.engine.manifest import Calibration, Logistic
-from plr.metrics.detection import claims
+from plr.metrics.matching import match_table
 from plr.metrics.refinement import auroc, calibration_error, is_right, roughen
-from plr.refining.moved import Moved
+from plr.refining.candidates import Moved
 from plr.schemas.models import ConfidenceReport
 from plr_train.stages.held_out import HeldOut
 
@@ -96,9 +96,9 @@ def fit_confidence(held: Sequence[HeldOut], start: Calibration, classes: int) ->
     rng = np.random.default_rng(0)
     given, found = [], []
     for item in held:
-        moved = item.pipeline.find(item.video, start.evidence_scale)
+        moved = item.pipeline.find(item.video)
         # A second detection of one segment is wrong.
-        found.append((moved.confidence_logits, claims(item.overlaps(moved), [RIGHT_TIOU])[0]))
+        found.append((moved.confidence_logits, match_table(item.overlaps(moved), RIGHT_TIOU)))
         if len(item.labels):
             given.append(joined(list(_candidates(item, moved, start.evidence_scale, classes, rng))))
     confidence_logits, right = joined(found)

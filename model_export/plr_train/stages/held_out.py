@@ -14,7 +14,7 @@ from plr.core.arrays import FloatArray, IntArray
 from plr.core.segments import class_overlaps
 from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Encoded, Pipeline
-from plr.refining.moved import Moved
+from plr.refining.candidates import Moved
 from plr_train.data.dataset import Dataset
 from plr_train.data.videos import Folds, LabelledVideo, class_counts, segment_count, with_known_classes
 from plr_train.model import Learner, Model, TorchNetwork

@@ -16,7 +16,7 @@ from plr.core.segments import distinct, tiou
 from plr.engine.latent import grouped
 from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Pipeline
-from plr.refining.moved import awl_weight
+from plr.refining.candidates import awl_weight
 from plr_train.data.dataset import Dataset
 from plr_train.data.videos import LabelledVideo, class_counts
 from plr_train.model import Learner, Model, TorchNetwork
@@ -85,7 +85,7 @@ class Teacher:
         with errors_about(f"video {video.name!r}"):
             encoded = pipeline.encode(video.read(), self.spec.grid)
         if options.plsr:
-            moved = pipeline.find(encoded, self.spec.calibration.evidence_scale)
+            moved = pipeline.find(encoded)
             spans_s, labels, mie = moved.spans, moved.labels, moved.mie
             confidence = self.spec.calibration.detected(moved.confidence_logits)
         else:

@@ -2,12 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from plr.core.errors import BundleError, InputError, TooNewError
@@ -86,8 +84,16 @@ class Bundle:
         return graphs | {MANIFEST: as_json(self.manifest, exclude_unset=True)}
 
     def write(self, folder: Path) -> None:
-        for name, content in self.files().items():
+        """In place of any model there, so that `folder` holds one whole model at every moment. Other files stay."""
+        check_destination(folder)
+        files, earlier = self.files(), set()
+        with suppress(BundleError):
+            manifest = read_manifest(folder)
+            earlier = {manifest.file_name(graph) for graph in manifest.graphs}
+        for name, content in files.items():
             write_file(folder / name, content)
+        for name in earlier - files.keys():
+            (folder / name).unlink(missing_ok=True)
 
 
 def bundle_files(folder: Path) -> list[Path]:
@@ -101,29 +107,3 @@ def check_destination(folder: Path) -> None:
         raise InputError(f"{folder} is a file; give --out a folder for the model")
     if (folder / MANIFEST).exists() and not any(folder.glob("encoder-*.onnx")):
         raise InputError(f"{folder} holds a {MANIFEST} that is not a plr model's; give --out another folder")
-
-
-@contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """Yield a temporary folder to write a bundle in. If the block succeeds, it replaces the one in `folder`.
-
-    The manifest is renamed last, so `folder` holds one whole model at every moment. Other files stay.
-    """
-    check_destination(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    outdated: set[str] = set()
-    with suppress(BundleError):
-        outdated = _graph_files(folder)
-    with TemporaryDirectory(prefix=".export-", dir=folder) as name:
-        stage = Path(name)
-        yield stage
-        current = _graph_files(stage)
-        for file in (*current, MANIFEST):
-            write_file(folder / file, (stage / file).read_bytes())
-    for file in outdated - current:
-        (folder / file).unlink(missing_ok=True)
-
-
-def _graph_files(folder: Path) -> set[str]:
-    manifest = read_manifest(folder)
-    return {manifest.file_name(graph) for graph in manifest.graphs}

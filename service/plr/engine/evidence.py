@@ -8,23 +8,23 @@ import numpy as np
 
 from plr.core.arrays import FloatArray
 from plr.core.names import BACKGROUND
+from plr.engine.decode import window_posteriors
 from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Encoded
-from plr.engine.posteriors import posteriors_of
 from plr.refining.layout import keep_layout
 from plr.schemas.records import Policy, Scale
 from plr.schemas.tasks import DEFAULT_TOLERANCE
-from plr.timeline.layer import Evidence, decode_runs
-from plr.timeline.requests import check_length, given_evidence
-from plr.timeline.types import Posteriors, ScoredSpans
+from plr.timeline.layer import Evidence, check_length, decode_runs, given_evidence
+from plr.timeline.smoothing import Posteriors
+from plr.timeline.stages import ScoredSpans
 
 
 def own_evidence(video: Encoded) -> Evidence:
     pipeline, spec = video.pipeline, video.pipeline.spec
-    posteriors = cache(partial(pipeline.posteriors, video))
+    posteriors = cache(partial(window_posteriors, pipeline.network, spec, video.trace))
 
     def scored(candidates: ScoredSpans) -> tuple[ScoredSpans, FloatArray]:
-        moved = pipeline.rescore(video, candidates, spec.calibration.evidence_scale)
+        moved = pipeline.rescore(video, candidates)
         return ScoredSpans(moved.spans, moved.labels, spec.calibration.detected(moved.confidence_logits)), moved.std
 
     found = cache(lambda: scored(pipeline.detections(video)))
@@ -34,7 +34,7 @@ def own_evidence(video: Encoded) -> Evidence:
         return scored(decode_runs(own, spec.classes, policy).within(video.extent)) if own else found()
 
     def scales() -> list[Posteriors]:
-        return posteriors() or [posteriors_of(found()[0], len(spec.classes), len(video.latent), video.grid)]
+        return posteriors() or [_as_posteriors(video, found()[0])]
 
     return Evidence(spec.classes, video.extent, scales, video.trace, detections, partial(_refined, video, spec.classes))
 
@@ -59,7 +59,17 @@ def _refined(video: Encoded, classes: Sequence[str], records: ScoredSpans) -> Sc
     spec = video.pipeline.spec
     labels = np.array([spec.classes.index(name) for name in classes])[records.labels]
     moved = video.pipeline.move(video, records.spans, labels, DEFAULT_TOLERANCE, spec.calibration.evidence_scale)
-    spans = keep_layout(records.spans, moved.spans, moved.std)
+    spans_s = keep_layout(records.spans, moved.spans, moved.std)
     # Edges that touch may have come to differ by rounding.
-    spans[1:, 0] = np.maximum(spans[1:, 0], spans[:-1, 1])
-    return records._replace(spans=spans)
+    spans_s[1:, 0] = np.maximum(spans_s[1:, 0], spans_s[:-1, 1])
+    return records._replace(spans=spans_s)
+
+
+def _as_posteriors(video: Encoded, found: ScoredSpans) -> Posteriors:
+    """For a detector: at each row, each class has the confidence of its best detection there."""
+    values = np.zeros((len(video.latent), 1 + len(video.pipeline.spec.classes)), np.float32)
+    spans_rows = np.ceil(video.grid.to_rows(found.spans)).clip(0).astype(int)
+    for index in np.argsort(found.confidence):
+        values[slice(*spans_rows[index]), 1 + found.labels[index]] = found.confidence[index]
+    values[:, 0] = np.maximum(1 - values.sum(axis=1), 0)
+    return Posteriors(values / values.sum(axis=1, keepdims=True), video.grid)

@@ -1,14 +1,15 @@
-"""A video's latent, of which each part is encoded when it is first needed."""
+"""A video's latent, encoded where it is first needed, and running the refiner on only the parts that it reads."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plr.core.arrays import FloatArray, IntArray
-from plr.core.progress import counted
+from plr.core.progress import check_cancelled, counted
 from plr.engine.manifest import CHUNK_ROWS
+from plr.engine.network import MOST_SPANS, Network, Query, Refined
 
 # A multiple of the networks' own blocks, so that a row is rounded alike whichever others are encoded with it.
 TILE_ROWS = 16
@@ -26,21 +27,11 @@ class Latent:
         """`encode` takes stretches of the video, laid end to end. A row depends on `reach` others to either side."""
         self._values: FloatArray = np.zeros((rows, width), np.float32)
         self._known = np.zeros(-(-rows // TILE_ROWS), np.bool_)
-        self._reach, self._lock = reach, threading.Lock()
+        self.nbytes, self._reach, self._lock = self._values.nbytes, reach, threading.Lock()
         self._encode: Callable[[list[slice]], FloatArray] | None = encode
-
-    @classmethod
-    def of(cls, values: FloatArray) -> "Latent":
-        latent = cls(len(values), values.shape[1], None, lambda _: values)
-        latent.whole()
-        return latent
 
     def __len__(self) -> int:
         return len(self._values)
-
-    @property
-    def nbytes(self) -> int:
-        return self._values.nbytes
 
     @property
     def complete(self) -> bool:
@@ -51,28 +42,29 @@ class Latent:
         self.fill(np.ones_like(self._known))
         return self._values
 
-    def tiles(self, spans: FloatArray) -> Tiles:
-        """Those that spans [N, 2], in rows, touch."""
-        first, stop = self._tile_ranges(spans)
+    def tiles(self, spans_rows: FloatArray) -> Tiles:
+        """Those that the spans [N, 2] touch."""
+        first, stop = self._tile_ranges(spans_rows)
         opened, closed = (np.bincount(ends, minlength=len(self._known) + 1) for ends in (first, stop))
         return (opened - closed).cumsum()[:-1] > 0
 
-    def holds(self, tiles: Tiles, spans: FloatArray) -> NDArray[np.bool_]:
+    def holds(self, tiles: Tiles, spans_rows: FloatArray) -> NDArray[np.bool_]:
         """Whether each span lies wholly on `tiles`."""
-        first, stop = self._tile_ranges(spans)
+        first, stop = self._tile_ranges(spans_rows)
         gaps = np.concatenate([[0], (~tiles).cumsum()])
         return gaps[first] == gaps[stop]
 
-    def excerpt(self, spans: FloatArray) -> tuple[FloatArray, FloatArray, Tiles]:
-        """Rows that include those of `spans` -> the rows, how far each span has moved up [N, 1], the tiles in them
+    def excerpt(self, spans_rows: FloatArray) -> tuple[FloatArray, FloatArray, Tiles]:
+        """Rows that include the spans' -> the rows, how far each span has moved up [N, 1], the tiles in them
 
         A short video keeps its rows' places, so that a span's rounding does not depend on the others.
         """
-        self.fill(tiles := self.tiles(spans))
+        self.fill(tiles := self.tiles(spans_rows))
         if len(self) <= CHUNK_ROWS:
+            # Copied first, as another thread may finish more of the values meanwhile.
             known = self._known.copy()
-            return self._values, np.zeros((len(spans), 1)), known
-        left_out = (~tiles).cumsum()[self._tile_ranges(spans)[0]]
+            return self._values, np.zeros((len(spans_rows), 1)), known
+        left_out = (~tiles).cumsum()[self._tile_ranges(spans_rows)[0]]
         return joined([self._values[rows] for rows in _stretches(tiles)]), TILE_ROWS * left_out[:, None] * 1.0, tiles
 
     def fill(self, tiles: Tiles) -> None:
@@ -109,8 +101,8 @@ class Latent:
         reach = len(self) if self._reach is None else self._reach
         return self.tiles(tiles[:, None] * TILE_ROWS + np.array([-reach, TILE_ROWS - 1.0 + reach]))
 
-    def _tile_ranges(self, spans: FloatArray) -> tuple[IntArray, IntArray]:
-        first, last = (np.nan_to_num(spans) // TILE_ROWS).clip(0, len(self._known) - 1).astype(np.int64).T
+    def _tile_ranges(self, spans_rows: FloatArray) -> tuple[IntArray, IntArray]:
+        first, last = (np.nan_to_num(spans_rows) // TILE_ROWS).clip(0, len(self._known) - 1).astype(np.int64).T
         return first, last + 1
 
 
@@ -127,3 +119,43 @@ def _stretches(tiles: Tiles) -> list[slice]:
     """The rows of each run of tiles."""
     edges = np.flatnonzero(np.diff(tiles, prepend=False, append=False)) * TILE_ROWS
     return [slice(first, stop) for first, stop in edges.reshape(-1, 2).tolist()]
+
+
+def refine_in_batches(network: Network, latent: Latent, query: Query, tolerance: float) -> Refined:
+    """How far a span reads is guessed. The refiner says what it did read, and one that went further runs again."""
+    wanted = _widened(query.spans_rows, 0.7 + 2 * tolerance)
+    pending = np.argsort(wanted[:, 0], kind="stable")
+    indices, results = [], []
+    while len(pending):
+        latent.fill(latent.tiles(wanted[pending]))
+        again = []
+        for own in _batches(pending, wanted[pending], len(latent)):
+            check_cancelled()
+            values, moved_up, tiles = latent.excerpt(wanted[own])
+            local = (query.spans_rows[own] - moved_up).astype(np.float32)
+            # float32 can round a very short span to nothing.
+            local[:, 1] = np.maximum(local[:, 1], np.nextafter(local[:, 0] + 1e-3, np.inf))
+            refined = network.refine(values, query._replace(spans_rows=local, labels=query.labels[own]))
+            # Interpolation also takes the row after.
+            good = latent.holds(tiles, refined.read + moved_up + np.array([0, 1]))
+            wanted[own[~good]] = _widened(wanted[own[~good]], 0.5)
+            # In a short video, a miss depends on what earlier requests encoded. A batch's rounding must not.
+            good &= good.all() or len(latent) > CHUNK_ROWS
+            indices.append(own[good])
+            results.append([column[good] for column in refined])
+            again.append(own[~good])
+        pending = np.concatenate(again)
+    back = np.argsort(np.concatenate(indices))
+    return Refined(*(np.concatenate(column)[back] for column in zip(*results, strict=True)))
+
+
+def _widened(spans_rows: FloatArray, lengths: float) -> FloatArray:
+    return spans_rows + (lengths * np.diff(spans_rows) + 1) * np.array([-1, 1])
+
+
+def _batches(indices: IntArray, wanted: FloatArray, rows: int) -> Iterator[IntArray]:
+    """Of spans in order of their start. Each batch reads about a chunk at most, which keeps float32 precise."""
+    starts, reached = wanted[:, 0].clip(0, rows - 1), np.maximum.accumulate(wanted[:, 1]).clip(0, rows)
+    skipped = np.maximum(starts - np.concatenate([[0], reached[:-1] + TILE_ROWS]), 0).cumsum()
+    for group in grouped(indices, (starts - skipped).clip(0) // CHUNK_ROWS):
+        yield from (group[first : first + MOST_SPANS] for first in range(0, len(group), MOST_SPANS))

@@ -68,10 +68,6 @@ class Classifiers(_Stored):
         *lengths, hop = (max(round(seconds * signal_spec.sample_rate), 1) for seconds in (*self.scales, self.hop))
         return lengths, hop
 
-    def longest(self, signal_spec: SignalFeatureSpec) -> int:
-        """The samples that the graph takes for each step, of which the other scales read the middle."""
-        return max(self.samples(signal_spec)[0])
-
 
 class Synthesis(_Stored):
     """The random draws that the refiner graph takes."""

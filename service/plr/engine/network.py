@@ -9,12 +9,13 @@ from plr.engine.manifest import Synthesis
 
 # Spans a call to the refiner: few enough to stay in the processor's cache.
 MOST_SPANS = 256
-# What the refiner graph of every bundle calls the fields of `Query`.
+# What the graphs of every bundle call the fields of `Query` and of `Proposed`.
 QUERY_INPUTS = ("spans", "labels", "tolerance", "trust", "jitter", "noise")
+PROPOSED_OUTPUTS = ("spans", "scores", "anchors")
 
 
 class Query(NamedTuple):
-    spans: FloatArray  # [N, 2], N >= 1
+    spans_rows: FloatArray  # [N, 2], N >= 1
     labels: IntArray  # [N], -1 for none
     tolerance: FloatArray  # [1]
     evidence_scale: FloatArray  # [1]
@@ -23,7 +24,7 @@ class Query(NamedTuple):
 
     def inputs(self) -> dict[str, np.ndarray]:
         """For a batch of one video."""
-        return dict(zip(QUERY_INPUTS, self._replace(spans=self.spans[None], labels=self.labels[None]), strict=True))
+        return dict(zip(QUERY_INPUTS, (self.spans_rows[None], self.labels[None], *self[2:]), strict=True))
 
 
 def fixed_draws(synthesis: Synthesis) -> tuple[FloatArray, FloatArray]:
@@ -39,18 +40,18 @@ def fixed_draws(synthesis: Synthesis) -> tuple[FloatArray, FloatArray]:
 
 
 class Refined(NamedTuple):
-    shift: FloatArray  # [N, 2]
-    std: FloatArray  # [N, 2]
+    shift: FloatArray  # [N, 2], in rows
+    std: FloatArray  # [N, 2], in rows
     predicted: IntArray  # [N]
     confidence_logits: FloatArray  # [N, S]: logits in favour of the refined segment
     mie: FloatArray  # [N]
-    read: FloatArray  # [N, 2]: the stretch of the latent that the result depends on
+    read: FloatArray  # [N, 2]: the rows of the latent that the result depends on
 
 
 class Proposed(NamedTuple):
     """Before NMS."""
 
-    spans: FloatArray  # [P, 2]
+    spans_rows: FloatArray  # [P, 2]
     scores: FloatArray  # [P, C]
     anchors: FloatArray  # [P]: the row from which each was seen
 

@@ -18,7 +18,7 @@ from plr.schemas.base import as_json, parse
 from plr.schemas.inputs import InputOptions, Selection
 from plr.schemas.records import Policy, Records
 from plr.timeline.fit import Labelled, fit_posterior_policy, score_policy
-from plr.timeline.requests import given_evidence
+from plr.timeline.layer import given_evidence
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+import numpy as np
+from numpy.typing import NDArray
+
 from plr.core.annotations import Annotations, Segment
+from plr.core.arrays import FloatArray
 
 # The ActivityNet toolkit drops true segments shorter than this, and copies that agree within it.
 _RESOLUTION_SECONDS = 1e-3
@@ -75,6 +79,15 @@ def match_in_order(true: Sequence[Segment], found: Sequence[Segment], min_tiou: 
         if match := left.nearest(segment, min_tiou):
             left.remove(match[0])
         hits.append(match is not None)
+    return hits
+
+
+def match_table(overlaps: FloatArray, min_tiou: float) -> NDArray[np.bool_]:
+    """`match_in_order` for a table of tIoU [predictions, true segments]."""
+    free, hits = overlaps * (overlaps >= min_tiou), np.zeros(len(overlaps), np.bool_)
+    for row in np.flatnonzero(free.any(axis=1)):
+        if free[row].any():
+            hits[row], free[:, free[row].argmax()] = True, 0
     return hits
 
 

@@ -1,23 +1,26 @@
-"""All that `plr evaluate` reports, from the files that it is given."""
+"""All that `plr evaluate` reports, and which videos of its files are scored against each other."""
 
+import logging
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from plr.core.annotations import Annotations, Video
+from plr.core.annotations import Annotations, Video, in_subset, only_labelled, subsets_of, without_ambiguous
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.files import refuse_overwriting
 from plr.core.names import VideoIds
+from plr.core.segments import check_order
 from plr.core.tables import find_table, read_text
 from plr.formats.files import read_annotations
 from plr.formats.options import FormatOptions
-from plr.metrics.detection import score_detections
-from plr.metrics.pairing import pair
-from plr.metrics.records import Counts, RecordScores, bootstrap_interval, score_records
-from plr.metrics.refinement import Comparison, auroc, calibration_error, change_in_tiou, compare
+from plr.metrics.matching import group_segments
+from plr.metrics.refinement import Comparison, auroc, calibration_error, change_in_tiou, compare, is_unrefined
+from plr.metrics.scores import Counts, bootstrap_interval, score_detections, score_records, total_by
 from plr.schemas.inputs import ReportOptions
+
+log = logging.getLogger(__name__)
 
 
 def build_report(
@@ -38,8 +41,7 @@ def build_report(
         (video,) = VideoIds(true).resolve([video], "--video", "the scored truth")
     user_of = users_of(sorted(set(true).union(*variants.values())), options.users, options.user_pattern)
 
-    scores = {name: score_records(true, found) for name, found in variants.items()}
-    others = {name: record_report(true, found, user_of, scores[name]) for name, found in variants.items()}
+    others = {name: record_report(true, found, user_of) for name, found in variants.items()}
     records = others.pop(str(predictions))
     # Where nothing happens there is no mAP, and false records still count.
     nothing_happens = bool(true) and not any(each.segments for each in true.values())
@@ -54,7 +56,7 @@ def build_report(
     if timeline:
         from plr.metrics.plots import save_timeline
 
-        errors = {name: counts.fp + counts.fn for name, counts in scores[str(predictions)].recordings.items()}
+        errors = {name: counts.fp + counts.fn for name, counts in score_records(true, predicted).recordings.items()}
         video = video or max(true, key=lambda name: errors.get(name, 0))
         lanes = {name: file.get(video, Video(())).segments or () for name, file in ({"truth": true} | variants).items()}
         save_timeline(timeline, video, lanes)
@@ -81,6 +83,69 @@ def _check_pictures(plot: Path | None, before: Path | None, timeline: Path | Non
         raise InputError("--plot draws what refining changed, so it needs --before; give that, or leave it out")
     if video is not None and not timeline:
         raise InputError("--video chooses what --timeline draws; give --timeline FILE, or leave it out")
+
+
+def pair(
+    truth: Annotations, predictions: Annotations, subset: str | None, *, quiet: bool = False
+) -> tuple[Annotations, Annotations, str | None]:
+    """-> the truth to score against, the predictions under the truth's ids, and the subset's name
+
+    `quiet` is for the file that the predictions were refined from, whose faults they show too.
+    """
+    ids, spellings = VideoIds(truth), dict[str, str]()
+    for name in predictions:
+        true_name = ids.find(name) or name
+        if spellings.setdefault(true_name, name) != name:
+            raise InputError(
+                f"the predictions for {quoted([spellings[true_name], name])} are both for the true video "
+                f"{true_name!r}; give each video one id"
+            )
+    found = {true_name: predictions[name] for true_name, name in spellings.items()}
+    known = {name: truth[name] for name in found if name in truth}
+    if found and not known:
+        raise InputError(
+            f"the predictions are for {quoted(found, 3)} and the truth for {quoted(truth, 3)}; "
+            "give files for the same videos"
+        )
+    if subset is None and subsets_of(truth):
+        choices = subsets_of(known) or subsets_of(truth)
+        if len(choices) > 1:
+            raise InputError(f"the predictions span the subsets {quoted(choices)}; choose one with --subset")
+        subset = choices[0]
+
+    chosen = truth if subset is None else in_subset(truth, subset)
+    scored = without_ambiguous(only_labelled(chosen), quiet=quiet)
+    if known and not known.keys() & scored.keys():
+        raise InputError(f"the truth has no labels for {quoted(known, 3)} in this subset; check --subset")
+    paired = {name: video for name, video in found.items() if name in scored or name not in truth}
+    named = subset if subsets_of(truth) else None
+    if quiet:
+        return scored, paired, named
+    for role, annotations in (("truth", scored), ("predictions", paired)):
+        _check_order(role, annotations)
+    found_labels, true_labels = ({label for _, label in group_segments(file)} for file in (paired, scored))
+    for names, consequence in (
+        (known.keys() - scored.keys(), "Not scored, as the truth has no labels for them in this subset"),
+        (found.keys() - truth.keys(), "Not in the truth, so their predictions count as wrong"),
+        (scored.keys() - found.keys(), "Not in the predictions, so their segments count as missed"),
+        (found_labels - true_labels, "Predicted classes that the truth lacks, left out of mAP"),
+    ):
+        if names:
+            log.warning("%s: %s.", consequence, quoted(sorted(names)))
+    for kind, how in (("labelled", "with their labels"), ("unlabelled", "as unlabelled videos")):
+        if seen := [name for name, video in paired.items() if video.trained_on == kind and name in scored]:
+            trained = f"The model trained on {len(seen)} of the {len(scored)} scored videos, {how}"
+            log.warning("%s, so the scores may overstate how it does on new ones: %s.", trained, quoted(sorted(seen)))
+    return scored, paired, named
+
+
+def _check_order(role: str, annotations: Annotations) -> None:
+    """Empty segments pass: published files hold a few, and the toolkit scores them."""
+    for name, video in annotations.items():
+        for number, segment in enumerate(video.segments or (), 1):
+            if segment.end < segment.start and not is_unrefined(segment):
+                with errors_about(f"{role}: video {name!r}: segment {number}"):
+                    check_order(segment.start, segment.end)
 
 
 def users_of(names: Collection[str], table: Path | None, pattern: str | None) -> dict[str, str]:
@@ -115,19 +180,19 @@ def _figures(counts: Counts) -> dict[str, Any]:
     return {name: getattr(counts, name) for name in names}
 
 
-def record_report(
-    truth: Annotations, predictions: Annotations, users: dict[str, str], scores: RecordScores | None = None
-) -> dict[str, Any]:
-    scores = scores or score_records(truth, predictions)
-    by_user, total = scores.user_f1(users), scores.total
+def record_report(truth: Annotations, predictions: Annotations, users: dict[str, str]) -> dict[str, Any]:
+    """A recording that `users` lacks is a user of its own."""
+    scores = score_records(truth, predictions)
+    by_user = total_by((users.get(name, name), counts) for name, counts in scores.recordings.items())
+    user_f1, total = [counts.f1 for counts in by_user.values()], scores.total
     lengths = [
         next((video.duration for side in (truth, predictions) if (video := side.get(name)) and video.duration), 0)
         for name in truth.keys() | predictions.keys()
     ]
     return _figures(total) | {
         "users": len(by_user),
-        "mean_user_f1": fmean(by_user.values() or [0]),
-        "mean_user_f1_interval": bootstrap_interval(by_user.values()),
+        "mean_user_f1": fmean(user_f1 or [0]),
+        "mean_user_f1_interval": bootstrap_interval(user_f1),
         "false_positives_per_hour": 3600 * total.fp / sum(lengths) if lengths and min(lengths) > 0 else None,
         "per_class": {label: _figures(counts) for label, counts in scores.classes.items()},
     }

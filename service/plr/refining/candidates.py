@@ -1,10 +1,15 @@
-"""Which candidates a model can judge, and what to say when it has moved none."""
+"""A caller's candidates: which ones a model can judge, how far they may move, and what to say of them."""
 
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+from typing import NamedTuple
 
+import numpy as np
+
+from plr.core.arrays import FloatArray, IntArray
 from plr.core.errors import InputError, quoted
 from plr.core.segments import check_interval
+from plr.refining.layout import keep_layout
 from plr.schemas.replies import Interval, RefinedSegment
 from plr.schemas.tasks import Candidate, Refine
 
@@ -51,3 +56,38 @@ def why_unmoved(segments: Sequence[RefinedSegment], task: Refine, evidence_scale
             "label more videos, or check the features and their rate"
         )
     return "the model agrees with every edge, within its uncertainty; if they are rougher, raise the tolerance"
+
+
+class Moved(NamedTuple):
+    """The refiner's result for N segments, in seconds and before calibration."""
+
+    given: FloatArray
+    spans: FloatArray
+    std: FloatArray
+    labels: IntArray
+    predicted: IntArray
+    confidence_logits: FloatArray
+    mie: FloatArray
+
+    def take(self, indices: IntArray | slice) -> "Moved":
+        return Moved._make(column[indices] for column in self)
+
+    def keep_unseen_edges(self, last_s: float, end_s: float) -> "Moved":
+        """No row shows the time from `last_s` to `end_s`, so edges there stay, as does a segment that starts there."""
+        unseen = ((self.given > last_s) & (self.given <= end_s)) | (self.given[:, :1] >= last_s)
+        return self._replace(spans=np.where(unseen, self.given, self.spans))
+
+    def allowed_spans(self, max_shift: float | None, fixed: FloatArray) -> FloatArray:
+        """Within `max_shift`, and in their places beside each other and the `fixed` spans, which do not move."""
+        wanted = self.spans if max_shift is None else self.spans.clip(self.given - max_shift, self.given + max_shift)
+        given, wanted = np.vstack([self.given, fixed]), np.vstack([wanted, fixed])
+        is_fixed = np.arange(len(given)) >= len(self.given)
+        return keep_layout(given, wanted, np.vstack([self.std, np.ones_like(fixed)]), is_fixed)[~is_fixed]
+
+
+def awl_weight(mie: FloatArray, progress: float) -> FloatArray:
+    """Adaptive weight learning (AWL): the loss multiplier for labels of entropy `mie` (our reading of PLR eq. 13).
+
+    Doubtful labels weigh less at the start of training (`progress` 0) and more at its end (1).
+    """
+    return np.exp((2 * progress - 1) * mie)

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from plr.core.annotations import Segment, Video
-from plr.metrics.records import Counts, score_records
+from plr.metrics.scores import Counts, score_records
 from plr.schemas.records import Fusion, Policy
 from plr.timeline.class_priors import learn_class_priors
-from plr.timeline.layer import Evidence, records_of
-from plr.timeline.requests import as_segments
+from plr.timeline.layer import SOURCE, Evidence, as_segments, records_of
 
 # The values to try for each field of a policy.
 _FieldValues = Mapping[str, Sequence[Any]]
@@ -68,7 +67,7 @@ def values_to_try(policy: Policy, recordings: Sequence[Labelled]) -> _FieldValue
     if policy.decoder == "durations":
         return {"evidence": (0.25, 0.5, 1.0, 2.0, 4.0), **shared}
     shortest = min((s.end - s.start for recording in recordings for s in recording.truth), default=0.0)
-    changes = [(0.97, 0.01, 0.05, 0.001), *((1 - c, c, c, c / 2) for c in (0.3, 0.1, 0.03, 0.01, 0.001))]
+    changes = [SOURCE.transitions, *((1 - c, c, c, c / 2) for c in (0.3, 0.1, 0.03, 0.01, 0.001))]
     return {
         "transitions": changes,
         **shared,

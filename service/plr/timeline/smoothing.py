@@ -4,18 +4,24 @@ Scales come shortest first. The filters are centred, of an odd width, and run al
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from plr.core.arrays import FloatArray
+from plr.core.grid import TimeGrid
 from plr.schemas.records import Fusion
-from plr.timeline.types import Posteriors
 
 # For the shortest, the middle and the longest scale.
 _WEIGHTED, _LBSA_STEADY, _LBSA_AT_CHANGE = (0.15, 0.30, 0.55), (0.20, 0.35, 0.45), (0.50, 0.27, 0.23)
 _ZONE_STEPS = 7
 _VALUES_AT_ONCE = 2**20
+
+
+class Posteriors(NamedTuple):
+    values: FloatArray  # [T, 1 + C], the background first
+    grid: TimeGrid
 
 
 def fuse(scales: Sequence[Posteriors], fusion: Fusion) -> Posteriors:

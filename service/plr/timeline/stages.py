@@ -1,13 +1,39 @@
-"""The temporal record layer's stages that work on records, in their order. Each returns them in order of time."""
+"""Scored spans, and the record layer's stages that tidy them, in their order. Each returns them in order of time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from plr.core.arrays import FloatArray
+from plr.core.arrays import FloatArray, IntArray
 from plr.core.grid import TimeGrid
 from plr.timeline.smoothing import moving_mean, odd_width
-from plr.timeline.types import ScoredSpans
 
 _ENERGY_SECONDS = 2.0
+
+
+class ScoredSpans(NamedTuple):
+    spans: FloatArray  # [N, 2], in seconds
+    labels: IntArray  # [N], without the background
+    confidence: FloatArray  # [N]
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[float]]) -> "ScoredSpans":
+        """From (start, end, label, confidence)."""
+        table = np.array(rows, np.float64).reshape(-1, 4)
+        return cls(table[:, :2], table[:, 2].astype(np.int64), table[:, 3])
+
+    def rows(self) -> list[list[float]]:
+        """The reverse of `of`, in order of time."""
+        return sorted(np.column_stack(self).tolist(), key=lambda row: row[0])
+
+    def within(self, extent: tuple[float, float]) -> "ScoredSpans":
+        spans = self.spans.clip(*extent)
+        return self._replace(spans=spans).take(spans[:, 1] > spans[:, 0])
+
+    def take(self, chosen: IntArray | NDArray[np.bool_]) -> "ScoredSpans":
+        return ScoredSpans._make(column[chosen] for column in self)
 
 
 def merge_gaps(records: ScoredSpans, gap: float) -> ScoredSpans:
@@ -30,11 +56,10 @@ def snap(records: ScoredSpans, magnitude: FloatArray, grid: TimeGrid, reach: flo
     for edges, steepness in zip(spans.T, (abs(slope), -slope), strict=True):
         nearby = zip(times.searchsorted(edges - reach), times.searchsorted(edges + reach, "right"), strict=True)
         for index, (first, stop) in enumerate(nearby):
-            if (
-                stop - first > grid.rate
-                and abs((to := times[first + steepness[first:stop].argmax()]) - edges[index]) < reach
-            ):
-                edges[index] = to
+            if stop - first > grid.rate:
+                steepest = times[first + steepness[first:stop].argmax()]
+                if abs(steepest - edges[index]) < reach:
+                    edges[index] = steepest
     return records._replace(spans=np.where(spans[:, :1] < spans[:, 1:], spans, records.spans))
 
 
