@@ -26,11 +26,8 @@ def check_layout(shape: tuple[int, ...], dtype: np.dtype[Any], width: int | None
     if len(shape) != 2 or min(shape) < 1:
         raise InputError(f"the features have shape {list(shape)}; give a 2-dimensional array, {wanted}")
     if width is not None and shape[1] != width:
-        fix = (
-            f"the array looks transposed, so give it as {wanted}"
-            if shape[0] == width
-            else "use the feature extractor that the model was trained with"
-        )
+        transposed = f"the array looks transposed, so give it as {wanted}"
+        fix = transposed if shape[0] == width else "use the feature extractor that the model was trained with"
         raise InputError(f"the features have width {shape[1]} but the model takes width {width}; {fix}")
     # Without a width it may be a signal, whose samples are many more.
     if width is not None and shape[0] > MAX_ROWS:

@@ -75,6 +75,11 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
+def objects_in(value: object) -> list[dict[str, Any]]:
+    """Those of a JSON list. Anything else has none."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def parse_json(content: str) -> Any:
     try:
         return json.loads(content, object_pairs_hook=_unique_keys)

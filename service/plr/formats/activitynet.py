@@ -1,12 +1,13 @@
 """ActivityNet JSON: `database` (truth), `results` (predictions), or either without its wrapper."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from plr.core.annotations import Annotations, Segment, Video, only_labelled
 from plr.core.errors import InputError, errors_about, quoted
-from plr.core.values import TRAINED_ON_FIELD, number, parse_json, seconds, text, trained_on
+from plr.core.values import TRAINED_ON_FIELD, number, objects_in, parse_json, seconds, text, trained_on
 from plr.formats.options import FormatOptions
 
 _EXAMPLE = '{"segment": [1.5, 4.0], "label": "jump"}'
@@ -47,7 +48,7 @@ def _video(entry: object) -> Video:
     if not isinstance(entry, dict) or not isinstance(entry.get("annotations"), list | None):
         raise InputError(f'give a list of segments such as {_EXAMPLE}, or an object with one under "annotations"')
     listed = entry.get("annotations")
-    if listed is None and (others := [key for key, value in entry.items() if _holds_objects(value)]):
+    if listed is None and (others := [key for key, value in entry.items() if objects_in(value)]):
         raise InputError(f'it has {quoted(others)} but no "annotations"; put its segments under that name')
     given = entry.get("duration", entry.get("duration_second"))
     duration = None if given is None else seconds(given, "duration")
@@ -58,23 +59,15 @@ def _video(entry: object) -> Video:
 
 def _frame_rate(entry: dict[str, Any], duration: float | None) -> float | None:
     """None where there is no usable one. That is an error only for a command that needs it."""
-    if entry.get("fps") is None:
-        return _ratio(entry.get("frame", entry.get("duration_frame")), duration)
-    # ffprobe writes 30000/1001.
-    frames, slash, per = str(entry["fps"]).partition("/")
-    return _ratio(frames, per if slash else 1)
-
-
-def _ratio(above: object, below: object) -> float | None:
+    ratio: Sequence[object] = entry.get("frame", entry.get("duration_frame")), duration
+    if entry.get("fps") is not None:
+        # ffprobe writes 30000/1001.
+        ratio = *str(entry["fps"]).split("/", 1), 1
     try:
-        parts = number(above, "frames"), number(below, "seconds")
+        frames, per_seconds = number(ratio[0], "frames"), number(ratio[1], "seconds")
     except InputError:
         return None
-    return parts[0] / parts[1] if min(parts) > 0 else None
-
-
-def _holds_objects(value: object) -> bool:
-    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+    return frames / per_seconds if min(frames, per_seconds) > 0 else None
 
 
 def _segments(entries: list[Any]) -> list[Segment]:

@@ -21,9 +21,8 @@ _Event = dict[str, str]
 
 
 def is_header(names: set[str]) -> bool:
-    return "behavior" in names and (
-        {"observation id", "start (s)"} <= names or ("time" in names and not names.isdisjoint(_STATUS))
-    )
+    is_tabular = "time" in names and not names.isdisjoint(_STATUS)
+    return "behavior" in names and (is_tabular or {"observation id", "start (s)"} <= names)
 
 
 def _events(content: str) -> list[tuple[int, _Event]]:

@@ -12,7 +12,7 @@ from plr.core.annotations import UNREFINED, Annotations, Segment, Video, leave_o
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.names import name_in_url
 from plr.core.tables import find_export
-from plr.core.values import frames_of, number, parse_json, text
+from plr.core.values import frames_of, number, objects_in, parse_json, text
 from plr.formats.options import FormatOptions
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,6 @@ _NAMES: dict[Kind, tuple[str, str, str]] = {
     "timeserieslabels": ("csv", "label", "ts"),
 }
 _MEDIA_KEYS = ("video", "video_url", "audio", "audio_url", "csv", "csv_url", "timeseries", "url")
-_PLACES = ("annotations", "predictions")
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
 
 _Record = dict[str, Any]
@@ -80,16 +79,12 @@ class _Task(NamedTuple):
     minimal: bool
 
 
-def _objects(value: object) -> list[_Record]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
 def _data(record: _Record) -> _Record:
     return record["data"] if isinstance(record.get("data"), dict) else record
 
 
-def _media_link(data: object) -> str:
-    fields = data.items() if isinstance(data, dict) else ()
+def _media_link(record: _Record) -> str:
+    fields = _data(record).items()
     texts = {key: value for key, value in fields if isinstance(value, str) and value and key not in _BOOKKEEPING}
     if usual := [key for key in _MEDIA_KEYS if key in texts]:
         return texts[usual[0]]
@@ -101,8 +96,8 @@ def _media_link(data: object) -> str:
 def _annotations_of(record: _Record, minimal: bool, source: str) -> list[_Record]:
     """A task's annotations, as full JSON has them. JSON-MIN shows a cancelled one as having no regions."""
     if not minimal:
-        return [one for one in _objects(record.get(source)) if not one.get("was_cancelled") and "result" in one]
-    result = [{"from_name": key, "value": value} for key, values in record.items() for value in _objects(values)]
+        return [one for one in objects_in(record.get(source)) if not one.get("was_cancelled") and "result" in one]
+    result = [{"from_name": key, "value": value} for key, values in record.items() for value in objects_in(values)]
     # Label Studio itself never writes an empty list of regions, so in its records one is part of the task's data.
     is_empty = [] in record.values() and "annotation_id" not in record
     has_regions = any(kind_of(region["value"]) for region in result)
@@ -111,17 +106,18 @@ def _annotations_of(record: _Record, minimal: bool, source: str) -> list[_Record
 
 def loads(content: str, options: FormatOptions) -> Annotations:
     document = parse_json(content) if content.lstrip()[:1] in "[{" else _from_csv(content)
-    records = [document] if isinstance(document, dict) else _objects(document)
+    records = [document] if isinstance(document, dict) else objects_in(document)
     if not records:
         raise InputError("this is neither ActivityNet JSON nor a list of Label Studio's tasks; export it again")
     minimal = not all(isinstance(record.get("data"), dict) for record in records)
     source = "annotations"
-    if not minimal and not any(r.get(source) for r in records) and any(_objects(r.get("predictions")) for r in records):
+    has_predictions = any(objects_in(record.get("predictions")) for record in records)
+    if has_predictions and not minimal and not any(record.get(source) for record in records):
         log.info("The file has no annotations, so its predictions are read.")
         source = "predictions"
     by_video: defaultdict[str, list[_Record]] = defaultdict(list)
     for record in records:
-        by_video[name_in_url(_media_link(_data(record)))].append(record)
+        by_video[name_in_url(_media_link(record))].append(record)
     _check_options(records, minimal, source, options)
 
     annotations, several, unread = {}, [], []
@@ -129,7 +125,7 @@ def loads(content: str, options: FormatOptions) -> Annotations:
         versions = [(record, one) for record in own for one in _annotations_of(record, minimal, source)]
         labelled = {record.get("id") if minimal else id(record) for record, _ in versions}
         # The labels of one link could otherwise be given to the other's video.
-        if len(labelled) > 1 or (labelled and len({_media_link(_data(record)) for record in own}) > 1):
+        if len(labelled) > 1 or (labelled and len({_media_link(record) for record in own}) > 1):
             raise InputError(f"several tasks have a file named {name!r}; rename one, or delete its task")
         segments = None
         if versions:
@@ -156,7 +152,7 @@ def loads(content: str, options: FormatOptions) -> Annotations:
 
 def _check_options(records: list[_Record], minimal: bool, source: str, options: FormatOptions) -> None:
     versions = (one for record in records for one in _annotations_of(record, minimal, source))
-    controls = sorted({str(region.get("from_name")) for one in versions for region in _objects(one["result"])})
+    controls = sorted({str(region.get("from_name")) for one in versions for region in objects_in(one["result"])})
     if options.field is not None and options.field not in controls:
         raise InputError(f"no region is of the control {options.field!r}; give --field one of {quoted(controls)}")
     for key in () if options.fps_field else ("fps", "framerate", "frameRate", "frame_rate"):
@@ -183,7 +179,7 @@ def _read_regions(result: object, data: _Record, options: FormatOptions) -> list
     if options.fps_field:
         options = replace(options, fps=number(data.get(options.fps_field), options.fps_field), used=set())
     segments = []
-    for region in _objects(result):
+    for region in objects_in(result):
         if (kind := kind_of(value := region.get("value", {}))) and options.field in (None, region.get("from_name")):
             start, end = seconds_of(value, _frame_rate(kind, options))
             score = None if region.get("score") is None else number(region["score"], "score")
@@ -201,13 +197,13 @@ def _frame_rate(kind: Kind | None, options: FormatOptions) -> float | None:
 def dumps(annotations: Annotations, options: FormatOptions, kind: Kind, minimal: bool) -> str:
     # A model's output must not pass for a person's annotation.
     scored = any(segment.score is not None for video in annotations.values() for segment in video.segments or ())
-    records = []
+    records, place = [], "predictions" if scored else "annotations"
     for name, video in annotations.items():
         alike = options.as_given or all(kind_of(segment.origin) == kind for segment in video.segments or ())
         if isinstance(video.origin, _Task) and video.origin.minimal == minimal and alike and options.media == "{}":
             records += _rewrite_edges(video, video.origin, options)
         else:
-            records.append(_new_record(name, video, options, kind, None if minimal else _PLACES[scored]))
+            records.append(_new_record(name, video, options, kind, None if minimal else place))
     return json.dumps(records, ensure_ascii=False) + "\n"
 
 
@@ -219,9 +215,9 @@ def _rewrite_edges(video: Video, task: _Task, options: FormatOptions) -> list[_R
     for segment in reversed([segment for segment in video.segments or () if id(segment.origin) not in unrefined]):
         value = copies[id(segment.origin)]
         value |= edges_of(segment.start, segment.end, _frame_rate(kind_of(value), options), video.duration)
-        for regions in (one["result"] for r in records for one in _objects(r.get("annotations")) if "result" in one):
-            owners = [region.get("id") for region in _objects(regions) if region.get("value") is value]
-            for region in _objects(regions):
+        for regions in (one["result"] for r in records for one in objects_in(r.get("annotations")) if "result" in one):
+            owners = [region.get("id") for region in objects_in(regions) if region.get("value") is value]
+            for region in objects_in(regions):
                 if region.get("id") and region["id"] in owners and isinstance(other := region.get("value"), dict):
                     other |= {key: value[key] for key in ("ranges", "start", "end") if key in other and key in value}
     return records

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from plr.core.annotations import UNREFINED, Segment, Video
@@ -61,16 +62,13 @@ def as_video(result: JobResult, given: Video | None = None) -> Video:
         return replace(given, segments=segments, duration=duration, trained_on=result.trained_on)
     notes, refined = notes_of(result), result.segments or []
     try:
-        carried = zip(refined, notes["carried"] or [(None, {})] * len(refined), strict=True)
-        sources: Sequence[Segment | None] = [
-            Segment(segment.original.start, segment.original.end, None, score, dict(extra))
-            for segment, (score, extra) in carried
-        ]
+        carried = zip((s.original for s in refined), notes["carried"] or [(None, {})] * len(refined), strict=True)
+        sources = [Segment(old.start, old.end, None, score, dict(extra)) for old, (score, extra) in carried]
     except (KeyError, TypeError, ValueError):
         # The notes are a caller's own.
-        sources, notes = [None] * len(refined), {}
+        sources, notes = [], {}
     subset = notes.get("subset") if isinstance(notes.get("subset"), str) else None
     link = link if isinstance(link := notes_of(result).get("link"), str) else None
     records = [Segment(record.start, record.end, record.label, record.confidence) for record in result.records or ()]
-    segments = records or list(map(as_segment, refined, sources))
+    segments = records or [as_segment(*pair) for pair in zip_longest(refined, sources)]
     return Video(segments, subset, result.duration, trained_on=result.trained_on, link=link)

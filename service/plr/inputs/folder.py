@@ -1,25 +1,39 @@
-"""A folder of recordings of one kind. It hands out their features as .npy files, which can be mapped."""
+"""A folder of recordings of one kind. It hands out their features as .npy files, which can be mapped.
+
+Those that plr has to make go into `plr extract`'s folder, the cache of videos' features, or a temporary one.
+"""
 
 import hashlib
 import logging
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from plr.core.annotations import Annotations, Video
-from plr.core.errors import InputError, NotFoundError, errors_about, quoted, try_each
+from plr.core.errors import InputError, NotFoundError, SetupError, errors_about, quoted, try_each
+from plr.core.files import write_file
 from plr.core.grid import TimeGrid
 from plr.core.names import VideoIds
 from plr.core.progress import counted
-from plr.inputs.arrays import ARCHIVES, names_in
-from plr.inputs.extracted import DESCRIPTIONS, FRAME_ENCODER, ExtractedFolder, made_by_in
+from plr.inputs.arrays import ARCHIVES, names_in, to_npy
 from plr.inputs.kinds import KINDS, ArrayRecording, VideoRecording
 from plr.inputs.recording import ModelInput, NewModel, Recording
+from plr.inputs.signals.features import Trace
+from plr.schemas.base import as_json, parse
 from plr.schemas.inputs import InputOptions
-from plr.schemas.models import VideoFeatureSpec
+from plr.schemas.models import SignalFeatureSpec, VideoFeatureSpec
+from plr.settings import Settings
 
 log = logging.getLogger(__name__)
+
+# These lie beside the arrays, and say how they were made.
+_DESCRIPTIONS: dict[type[Any], str] = {VideoFeatureSpec: "extraction.json", SignalFeatureSpec: "sensing.json"}
+_FRAME_ENCODER = "extraction.onnx"
 
 
 class Shape(NamedTuple):
@@ -39,7 +53,7 @@ class RecordingFolder:
         self.path, self._archive = path, path.suffix.lower() in ARCHIVES and path.is_file()
         self.kind, self._files = self._listing()
         self.names, self.extracted = list(self._files), ExtractedFolder(path, out)
-        self.ids, self.made_by = VideoIds(self._files), made_by_in(path) if self.kind is ArrayRecording else None
+        self.ids, self.made_by = VideoIds(self._files), _made_by_in(path) if self.kind is ArrayRecording else None
         options = options or InputOptions()
         # These may be meant for the labels.
         for_labels = {"label_fps": True, "fps": options.stride is None, "field": "field" not in self.kind.takes}
@@ -75,7 +89,7 @@ class RecordingFolder:
     @property
     def files(self) -> list[Path]:
         """All that it may read."""
-        return [*self._files.values(), *(self.path / name for name in (*DESCRIPTIONS.values(), FRAME_ENCODER))]
+        return [*self._files.values(), *(self.path / name for name in (*_DESCRIPTIONS.values(), _FRAME_ENCODER))]
 
     def stems(self, names: Iterable[str], skip_missing: bool = False, *, quiet: bool = False) -> dict[str, str]:
         """Each id as this folder spells it. One without a file is refused, unless it is to be skipped or kept quiet."""
@@ -103,21 +117,21 @@ class RecordingFolder:
                 raise InputError(f"the features of {self} will have their own time grid; leave out --offset")
             self.options = InputOptions(**self.options.model_dump(exclude={"rate", *self.kind.settles}))
         if isinstance(self.made_by, VideoFeatureSpec):
-            path = self.path / FRAME_ENCODER
+            path = self.path / _FRAME_ENCODER
             if not path.is_file() or hashlib.sha256(graph := path.read_bytes()).hexdigest() != self.made_by.graph:
                 raise InputError(f"{path} is missing or damaged; restore it, or run plr extract again")
             return replace(wanted, frame_encoder=graph)
         return wanted
 
     def _first_input(self, recordings: list[Recording], new: NewModel) -> ModelInput:
-        # A video's features do not depend on the video, so another would fail alike.
-        if self.kind.costly:
-            return recordings[0].model_input(new)
         faults = []
         for recording in recordings:
             try:
                 return recording.model_input(new)
             except InputError as error:
+                # A video's features do not depend on the video, so another would fail alike.
+                if recording.costly:
+                    raise
                 faults.append(f"{recording.source}: {error}")
         raise InputError(faults[0])
 
@@ -175,3 +189,78 @@ def implied_rate(facts: Annotations, rows: Mapping[str, int]) -> float:
 
 def _durations(facts: Annotations, names: Iterable[str]) -> dict[str, float]:
     return {name: duration for name in names if (duration := facts[name].duration) and duration > 0}
+
+
+def _made_by_in(folder: Path) -> VideoFeatureSpec | SignalFeatureSpec | None:
+    for schema, name in _DESCRIPTIONS.items():
+        if (path := folder / name).is_file():
+            with errors_about(path):
+                return parse(schema, path.read_bytes())
+    return None
+
+
+class ExtractedFolder:
+    """Beside a costly array lies a fingerprint of the file that it was made from, so that it is made only once."""
+
+    def __init__(self, sources: Path, out: Path | None) -> None:
+        self._sources, self._out, self._described = sources, out, False
+        self._columns: dict[tuple[str, ...], str] = {}
+        self.new = 0
+
+    def array(self, stem: str, recording: Recording, wanted: ModelInput) -> Recording:
+        """A recording that is already an .npy file of features stays where it is."""
+        if not (self._out or recording.needs_converting or recording.is_raw(wanted)):
+            return recording
+        folder, stamp = self._folder(recording, wanted), recording.costly and _fingerprint(recording)
+        name = quote(stem, safe=" ") if "/" in stem or "\\" in stem else stem
+        array, mark = folder / f"{name}.npy", folder / f".{name}.source"
+        if stamp and array.is_file() and mark.is_file() and mark.read_bytes() == stamp:
+            return ArrayRecording(array, made_by=wanted.made_by).on_grid(wanted.video_spec().grid)
+        values, grid, columns = recording.features(wanted)
+        if columns and self._columns.setdefault(columns, stem) and len(self._columns) > 1:
+            other = next(iter(self._columns.values()))
+            del self._columns[columns]
+            raise InputError(f"its columns are not those of {other!r} in the same order, and the model names none")
+        if isinstance(spec := wanted.made_by, SignalFeatureSpec):
+            warn_of_dropouts(recording.source, Trace.of(values, grid, spec).dropouts.tolist())
+        mark.unlink(missing_ok=True)
+        write_file(array, to_npy(values))
+        if stamp:
+            write_file(mark, stamp)
+        self.new += 1
+        return ArrayRecording(array, made_by=wanted.made_by).on_grid(grid)
+
+    def _folder(self, recording: Recording, wanted: ModelInput) -> Path:
+        if not (self._out or recording.costly):
+            return Path(self._scratch.name)
+        if not recording.is_raw(wanted):
+            raise InputError("it is neither a video nor a signal; for an array of samples, give --sample-rate")
+        spec = wanted.video_spec() if recording.costly else wanted.signal_spec()
+        key = hashlib.sha256(bytes(self._sources.resolve()) + as_json(spec)).hexdigest()[:16]
+        folder = self._out or Settings.load().cache_dir.expanduser() / key
+        if not self._described:
+            if (present := _made_by_in(folder)) != spec and ArrayRecording.files(folder):
+                raise SetupError(f"{folder} holds features from {present or 'elsewhere'}; give --out another folder")
+            if wanted.frame_encoder and (present != spec or not (folder / _FRAME_ENCODER).is_file()):
+                write_file(folder / _FRAME_ENCODER, wanted.frame_encoder)
+            write_file(folder / _DESCRIPTIONS[type(spec)], as_json(spec))
+            self._described = True
+        return folder
+
+    @cached_property
+    def _scratch(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix="plr-features-")
+
+
+def _fingerprint(recording: Recording) -> bytes:
+    """Of its size and its two ends, which hold a video's index."""
+    with recording.opened() as file:
+        head, size = file.read(2**20), file.seek(0, os.SEEK_END)
+        file.seek(max(size - 2**20, 0))
+        return hashlib.sha256(b"%d %b%b" % (size, head, file.read())).hexdigest().encode()
+
+
+def warn_of_dropouts(file: object, gaps: list[list[float]]) -> None:
+    if gaps:
+        total_s = sum(end - start for start, end in gaps)
+        log.warning("%s has dropouts: %d, of %.1f s in all, the first at %.1f s.", file, len(gaps), total_s, gaps[0][0])

@@ -1,11 +1,9 @@
 """The kinds of recording. A new kind is a class here and a place in `KINDS`; every interface then takes it."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,12 +119,12 @@ class SignalRecording(Recording):
 
     def read(self, wanted: ModelInput) -> Rows:
         spec = wanted.signal_spec()
-        with self._table() as table:
-            return Rows(features_of(table.signal_for(spec, self.options.field), spec), spec.grid)
+        with self.opened() as file:
+            return Rows(features_of(self._table(file).signal_for(spec, self.options.field), spec), spec.grid)
 
     def model_input(self, new: NewModel) -> ModelInput:
-        with self._table() as table:
-            listed = list(filter(None, map(clean, (new.options.channels or "").split(","))))
+        with self.opened() as file:
+            table, listed = self._table(file), list(filter(None, map(clean, (new.options.channels or "").split(","))))
             names = listed or table.channels(self.options.field, new.files)
             signal, used = table.signal(names, self.options.sample_rate), table.layout.columns(names)
         unused = (name for index, name in enumerate(table.layout.header) if name and index not in used)
@@ -136,13 +134,12 @@ class SignalRecording(Recording):
     def describe(self, wanted: ModelInput) -> dict[str, float]:
         """Its samples are read only when they are used."""
         wanted.signal_spec()
-        with self._table():
-            return {}
-
-    @contextmanager
-    def _table(self) -> Iterator[SignalTable]:
         with self.opened() as file:
-            yield SignalTable(file, self.source if isinstance(self.source, Path) else "A request's signal")
+            self._table(file)
+        return {}
+
+    def _table(self, file: IO[bytes]) -> SignalTable:
+        return SignalTable(file, self.source if isinstance(self.source, Path) else "A request's signal")
 
 
 class TableRecording(Recording):

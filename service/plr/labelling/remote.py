@@ -9,7 +9,7 @@ from pydantic_core import PydanticSerializationError
 from plr.core.errors import InputError, PlrError, UnavailableError, errors_about, quoted, try_each
 from plr.core.progress import counted, show_progress
 from plr.formats.replies import notes_for, notes_of
-from plr.inputs.extracted import warn_of_dropouts
+from plr.inputs.folder import warn_of_dropouts
 from plr.inputs.recording import ModelInput, Recording
 from plr.labelling.folder import Labelling
 from plr.labelling.output import Output

@@ -21,9 +21,8 @@ from plr.core.errors import InputError, quoted
 from plr.core.names import clean, is_background
 from plr.core.tables import HEAD_CHARACTERS, NO_VALUE, NOT_UTF8, as_text, read_text
 from plr.core.values import seconds
-from plr.inputs.signals.clock import Timed, mend_clock
 from plr.inputs.signals.columns import Layout, lists_intervals
-from plr.inputs.signals.samples import Signal
+from plr.inputs.signals.samples import Signal, Timed, mend_clock
 from plr.schemas.models import SignalFeatureSpec
 
 if TYPE_CHECKING:
@@ -37,6 +36,7 @@ _NO_SAMPLES = "it has a header and no samples; check the recording"
 _CELLS_AT_ONCE = 2**20
 # The numbers of classes: at most this many, which last for at least this many rows on average.
 _MOST_CODES, _SHORTEST_RUN_ROWS = 100, 5
+_Runs = dict[str, tuple[FloatArray, int]]
 # The times and some columns of each part of a table.
 _Parts = Iterable[tuple[FloatArray, list[NDArray[Any]]]]
 
@@ -106,12 +106,10 @@ class SignalTable:
             )
         return [name for name in names if name not in codes]
 
-    def _find_runs(self, names: list[str]) -> dict[str, tuple[FloatArray, int]]:
+    def _find_runs(self, names: list[str]) -> _Runs:
         """For the columns that hold only a few whole numbers -> the value of each run of rows, and the filled rows"""
         columns = dict(zip(names, self.layout.columns(names), strict=True))
-        runs: dict[str, tuple[FloatArray, int]] = {
-            name: (np.zeros(0), 0) for name in names if self.layout.may_hold_codes(columns[name])
-        }
+        runs: _Runs = {name: (np.zeros(0), 0) for name in names if self.layout.may_hold_codes(columns[name])}
         for part, _ in self._read_parts() if runs else ():
             for name in list(runs):
                 (values, rows), cells = runs.pop(name), self._numbers(part[columns[name]])
