@@ -77,7 +77,7 @@ def load(case, unlabelled):
     folder = RecordingFolder(case.folder / "features", InputOptions(rate=case.rate))
     selection = TrainingVideos(case.annotations, folder)
     kept = selection.labelled(case.ids)
-    return load_dataset(kept, folder, unlabelled=selection.unlabelled(kept).videos if unlabelled else None)
+    return load_dataset(kept, folder, unlabelled=selection.unlabelled(kept) if unlabelled else None)
 
 
 def train(case, variant):

@@ -5,7 +5,9 @@ gives the same result alone and in a padded batch.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -25,20 +27,6 @@ M = TypeVar("M", bound=nn.Module)
 
 def is_wide(weight_shape: Sequence[int]) -> bool:
     return len(weight_shape) > 1 and min(weight_shape[0], weight_shape[1]) >= WIDE
-
-
-def swapped(module: M, swap: Callable[[nn.Module], nn.Module | None]) -> M:
-    """A copy of `module`, in which each layer that `swap` has a replacement for is replaced."""
-
-    def visit(parent: nn.Module) -> None:
-        for name, child in list(parent.named_children()):
-            if (other := swap(child)) is None:
-                visit(child)
-            else:
-                parent.add_module(name, other)
-
-    visit(module := copy.deepcopy(module))
-    return module
 
 
 def unpadded(mask: Tensor, width: int) -> list[tuple[slice, slice]]:
@@ -79,20 +67,23 @@ class ConvStack(nn.Module):
         return x
 
 
+def grouped_conv(inputs: int, outputs: int, groups: int = 4) -> nn.Module:
+    """BMN's unit: a kernel-3 convolution and ReLU. It has fewer groups where the widths do not divide."""
+    layer = TimeConv(inputs, outputs, groups=math.gcd(groups, inputs, outputs))
+    # BMN has no normalisation layers, and torch's default scale would shrink the signal at every step.
+    nn.init.kaiming_normal_(layer.conv.weight)
+    return nn.Sequential(layer, nn.ReLU())
+
+
 class LocalAttention(nn.Module):
     """Multi-head attention in which each row sees the `window` rows centred on it."""
 
     def __init__(self, width: int, heads: int, window: int, stride: int) -> None:
         super().__init__()
         self.heads, self.radius, self.scale = heads, window // 2, (width // heads) ** -0.5
-        self.query, self.key, self.value = (
-            nn.Sequential(
-                TimeConv(width, width, stride=stride, groups=width, bias=False),
-                nn.LayerNorm(width),
-                nn.Linear(width, width),
-            )
-            for _ in range(3)
-        )
+        convs = (TimeConv(width, width, stride=stride, groups=width, bias=False) for _ in range(3))
+        projections = (nn.Sequential(conv, nn.LayerNorm(width), nn.Linear(width, width)) for conv in convs)
+        self.query, self.key, self.value = projections
         self.out = nn.Linear(width, width)
         slots = torch.arange(-self.radius, _QUERY_BLOCK + self.radius)
         too_far = (slots - torch.arange(_QUERY_BLOCK)[:, None]).abs() > self.radius
@@ -146,13 +137,8 @@ class TransformerBlock(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.attention = LocalAttention(width, heads, window, stride=2 if halve else 1)
         self.attention_scale = BranchScale(width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width),
-            nn.Linear(width, 4 * width),
-            nn.GELU(),
-            nn.Linear(4 * width, width),
-            BranchScale(width),
-        )
+        widen, narrow = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.mlp = nn.Sequential(nn.LayerNorm(width), widen, nn.GELU(), narrow, BranchScale(width))
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
                 nn.init.zeros_(layer.bias)
@@ -168,32 +154,16 @@ class TransformerBlock(nn.Module):
         return x + self.mlp(x), mask
 
 
-class _HalfConv(TimeConv):
-    def __init__(self, layer: TimeConv, dtype: torch.dtype) -> None:
-        nn.Module.__init__(self)
-        self.conv, self.dtype = layer.conv, dtype
-
-    def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, self.dtype):
-            return super().forward(x).float()
-
-
-class _HalfLinear(nn.Module):
-    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.weight, self.bias, self.dtype = layer.weight, layer.bias, dtype
-
-    def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, self.dtype):
-            return F.linear(x, self.weight, self.bias).float()
+def _half_forward(layer: nn.Module, dtype: torch.dtype, x: Tensor) -> Tensor:
+    with torch.autocast(x.device.type, dtype):
+        return type(layer).forward(layer, x).float()
 
 
 def with_half_precision(module: M, dtype: torch.dtype) -> M:
     """A copy whose wide products are in `dtype`. Its weights keep their names and their float32."""
-
-    def swap(layer: nn.Module) -> nn.Module | None:
-        if isinstance(layer, TimeConv) and is_wide(layer.conv.weight.shape):
-            return _HalfConv(layer, dtype)
-        return _HalfLinear(layer, dtype) if isinstance(layer, nn.Linear) and is_wide(layer.weight.shape) else None
-
-    return swapped(module, swap)
+    module = copy.deepcopy(module)
+    for layer in module.modules():
+        if isinstance(layer, TimeConv | nn.Linear) and is_wide(next(layer.parameters()).shape):
+            # Unlike a closure, a partial follows its layer into a further copy.
+            layer.forward = partial(_half_forward, layer, dtype)  # type: ignore[method-assign]
+    return module

@@ -96,15 +96,11 @@ class AugmentationOptions(_Group):
     feature_noise: float = Field(0.1, ge=0)
 
 
-class FirstStage(
-    AugmentationOptions,
-    OptimiserOptions,
-    WindowClassifierOptions,
-    BmnOptions,
-    ActionFormerOptions,
-    AttentionOptions,
-    NetworkOptions,
-):
+class DetectorOptions(WindowClassifierOptions, BmnOptions, ActionFormerOptions, AttentionOptions):
+    """Those that only some detectors have."""
+
+
+class FirstStage(AugmentationOptions, OptimiserOptions, DetectorOptions, NetworkOptions):
     """All that matters for learning from the labelled videos alone."""
 
 
@@ -217,38 +213,20 @@ class Options(ConfidenceOptions, PseudoLabelOptions, StudentOptions, FirstStage)
         ]
 
 
-_PLAIN = {
-    "short_crops": False,
-    "plsr_self_training": False,
-    "student_noise": 0.0,
-    "student_gain": 0.0,
-    "student_shift": 0.0,
-}
-_MEAN_TEACHER = {
-    **_PLAIN,
-    "unlabelled_share": 0.5,
-    "student_ramp": False,
-    "rounds": None,
-    "plsr": False,
-    "threshold": 0.2,
-    "awl": "off",
-}
+_PAPER_EMA = {"ema": None, "student_ema": 0.999}
+_NO_STUDENT_NOISE = {"student_noise": 0.0, "student_gain": 0.0, "student_shift": 0.0}
+_PLAIN_STUDENT = {**_NO_STUDENT_NOISE, "short_crops": False, "plsr_self_training": False}
+_PLAIN_TEACHER = {"rounds": None, "plsr": False, "threshold": 0.2, "awl": "off"}
+_MEAN_TEACHER = {**_PLAIN_STUDENT, **_PLAIN_TEACHER, "unlabelled_share": 0.5, "student_ramp": False}
 METHODS: dict[str, dict[str, Any]] = {
     "plr": {},
-    "paper": {**_MEAN_TEACHER, "refiner": "paper", "plsr": True, "awl": "paper", "ema": None, "student_ema": 0.999},
+    "paper": {**_MEAN_TEACHER, **_PAPER_EMA, "refiner": "paper", "plsr": True, "awl": "paper"},
     "mean-teacher": _MEAN_TEACHER,
-    "supervised": {**_PLAIN, "unlabelled_share": 0.0},
+    "supervised": {**_PLAIN_STUDENT, "unlabelled_share": 0.0},
 }
 
 # Sizes are ActionFormer's; schedules and augmentation are the PLR paper's.
-_PAPER = {
-    "step_range": None,
-    "ema": None,
-    "student_ema": 0.999,
-    "time_scaling": 0.15,
-    "channel_dropout": 0.0,
-    "feature_noise": 0.0,
-}
+_PAPER = {**_PAPER_EMA, "step_range": None, "time_scaling": 0.15, "channel_dropout": 0.0, "feature_noise": 0.0}
 PRESETS: dict[str, dict[str, Any]] = {
     "small": {},
     "thumos14": {
@@ -283,18 +261,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 # Sizes are BMN's; lengths and schedules are the PLR paper's.
 _BMN_EMA = {"ema": 0.99, "student_ema": 0.99}
-_BMN = {
-    **_PAPER,
-    **_BMN_EMA,
-    "width": 256,
-    "bins": 32,
-    "map_widths": (128, 512, 128),
-    "cell_rows": 1,
-    "epochs": 30,
-    "student_epochs": 15,
-    "batch_size": 16,
-    "weight_decay": 5e-3,
-}
+_BMN_SIZES = {"width": 256, "bins": 32, "map_widths": (128, 512, 128), "cell_rows": 1}
+_BMN = {**_PAPER, **_BMN_EMA, **_BMN_SIZES, "epochs": 30, "student_epochs": 15, "batch_size": 16, "weight_decay": 5e-3}
 BMN_PRESETS: dict[str, dict[str, Any]] = {
     "small": _BMN_EMA,
     "thumos14": {

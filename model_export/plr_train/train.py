@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plr.core.annotations import spans_of
+from plr.core.annotations import Annotations, spans_of
 from plr.core.errors import InputError
 from plr.core.files import write_file
 from plr.core.progress import show_progress
@@ -22,8 +22,9 @@ from plr.schemas.base import parse
 from plr.schemas.inputs import FeatureOptions, InputOptions, TrainingSelection
 from plr.schemas.models import SignalFeatureSpec
 from plr.settings import Settings
-from plr_train.data.dataset import Dataset, load_dataset
+from plr_train.data.dataset import load_dataset
 from plr_train.data.selection import TrainingVideos, parse_share
+from plr_train.data.videos import segment_count
 from plr_train.options import Options
 
 log = logging.getLogger(__name__)
@@ -45,19 +46,33 @@ def train(
     inputs, making, selection = map(own, (InputOptions, FeatureOptions, TrainingSelection))
     training, device = Options.preset(preset, **options), Settings.load().device
     # What the export will need is checked now, not after an hour of training.
-    check_destination(out := Path(out))
+    check_destination(Path(out))
     onnxruntime()
+
+    share = None if selection.label_rate is None else parse_share(selection.label_rate)
     folder = RecordingFolder(Path(features), inputs)
-    dataset = _read(Path(labels), folder, FormatOptions.of(inputs, folder.kind), making, selection, training)
+    videos = TrainingVideos(_read_labels(Path(labels), inputs, folder), folder, selection.subset)
+    ids, skip = read_ids(selection.labelled) if selection.labelled else None, selection.skip_missing
+    kept = videos.drawn(share, training.seed, skip_missing=skip) if share else videos.labelled(ids, skip_missing=skip)
+    spans = spans_of([segment for video in kept.values() for segment in video.segments or ()])
+    if not len(spans):
+        raise InputError("there are no labelled segments to learn from; check --subset and --labelled")
+
+    new = NewModel(making, export_frame_encoder, np.diff(spans)[:, 0], training.detector == "windows")
+    others = videos.unlabelled(kept) if training.unlabelled_share else None
+    wanted = folder.model_input(sorted(kept), new)
+    dataset = load_dataset(kept, folder, wanted, unlabelled=others, resized=training.resize_rows is not None)
+    count = segment_count(dataset.videos)
+    log.info("Training on %d labelled videos: %d segments, %d classes.", len(kept), count, len(dataset.classes))
 
     from plr_train.export.bundle import export_run
     from plr_train.stages.loop import train_run
 
-    run = train_run(dataset, training, Path(runs or out / "runs"), device, show_progress)
-    if selection.label_rate is not None:
+    run = train_run(dataset, training, Path(runs or Path(out, "runs")), device, show_progress)
+    if share:
         write_file(run.folder / "labelled.txt", "".join(f"{video.name}\n" for video in dataset.videos).encode())
         log.info("To repeat this split, give --labelled %s", run.folder / "labelled.txt")
-    export_run(run, out)
+    export_run(run, Path(out))
     return run.result()
 
 
@@ -68,38 +83,11 @@ def export_frame_encoder(name: str, size: int) -> bytes:
     return frame_encoder.export_frame_encoder(name, size)
 
 
-def _read(
-    labels: Path,
-    folder: RecordingFolder,
-    formats: FormatOptions,
-    making: FeatureOptions,
-    selection: TrainingSelection,
-    training: Options,
-) -> Dataset:
-    share = None if selection.label_rate is None else parse_share(selection.label_rate)
-    videos = TrainingVideos(read_annotations(labels, formats), folder, selection.subset)
+def _read_labels(path: Path, inputs: InputOptions, folder: RecordingFolder) -> Annotations:
+    formats = FormatOptions.of(inputs, folder.kind)
+    annotations = read_annotations(path, formats)
     formats.refuse_unused()
-    if isinstance(spec := folder.made_by, SignalFeatureSpec) and (formats.field or "").casefold() in map(
-        str.casefold, spec.names
-    ):
-        raise InputError(
-            f"{folder} has the labels' column {formats.field!r} as a channel; extract it again with --field"
-        )
-    if share is None:
-        kept = videos.labelled(
-            read_ids(selection.labelled) if selection.labelled else None, skip_missing=selection.skip_missing
-        )
-    else:
-        kept = videos.drawn(share, training.seed, skip_missing=selection.skip_missing)
-    spans = spans_of([segment for video in kept.values() for segment in video.segments or ()])
-    if not len(spans):
-        raise InputError("there are no labelled segments to learn from; check --subset and --labelled")
-    new = NewModel(making, export_frame_encoder, np.diff(spans)[:, 0], training.detector == "windows")
-    others = videos.unlabelled(kept) if training.unlabelled_share else None
-    wanted, resized = folder.model_input(sorted(kept), new), training.resize_rows is not None
-    dataset = load_dataset(kept, folder, wanted, unlabelled=others.videos if others else None, resized=resized)
-    count = sum(len(video.labels) for video in dataset.videos)
-    log.info("Training on %d labelled videos: %d segments, %d classes.", len(kept), count, len(dataset.classes))
-    if others:
-        log.info("Also using %s.", others)
-    return dataset
+    channels, field = folder.made_by.names if isinstance(folder.made_by, SignalFeatureSpec) else (), formats.field
+    if (field or "").casefold() in map(str.casefold, channels):
+        raise InputError(f"{folder} has the labels' column {field!r} as a channel; extract it again with --field")
+    return annotations

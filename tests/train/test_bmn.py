@@ -28,9 +28,8 @@ from plr_train.detectors.bmn import (
     regression_loss,
     sampling_weights,
 )
-from plr_train.detectors.encoder import Encoder
 from plr_train.export.bundle import export_run
-from plr_train.model import Learner, Model, TorchNetwork
+from plr_train.model import Encoder, Learner, Model, TorchNetwork
 from plr_train.options import PRESETS, Options
 from plr_train.spans import Truth
 from plr_train.stages.loop import train_run

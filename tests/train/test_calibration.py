@@ -12,7 +12,7 @@ from plr.core.annotations import Video
 from plr.engine.manifest import Logistic
 from plr.formats.files import read_annotations
 from plr_train.data.videos import LabelledVideo, make_folds
-from plr_train.stages.confidence import fit_logistic
+from plr_train.stages.calibration import fit_logistic
 
 
 @pytest.fixture

@@ -49,7 +49,8 @@ def showing(*classes):
     return Video([Segment(0, 1, label) for label in classes])
 
 
-def test_unlabelled_videos_come_from_three_places_and_never_from_another_subset(tmp_path):
+def test_unlabelled_videos_come_from_three_places_and_never_from_another_subset(tmp_path, caplog):
+    caplog.set_level("INFO", "plr_train")
     annotations = {
         "kept": Video(JUMP, "train"),
         "hidden": Video([Segment(9, 1, "leak")], "train"),
@@ -64,14 +65,11 @@ def test_unlabelled_videos_come_from_three_places_and_never_from_another_subset(
 
     kept = selection.labelled(["kept"])
     others = selection.unlabelled(kept)
-    dataset = load_with(kept, folder, rate=4, unlabelled=others.videos)
+    dataset = load_with(kept, folder, rate=4, unlabelled=others)
 
-    assert [list(part) for part in (others.hidden, others.unannotated, others.unmentioned)] == [
-        ["hidden"],
-        ["bare"],
-        ["extra"],
-    ]
-    assert all(video.segments is None for video in others.videos.values())
+    assert list(others) == ["hidden", "bare", "extra"]
+    assert "1 whose labels are hidden, 1 listed without annotations and 1 feature files" in caplog.text
+    assert all(video.segments is None for video in others.values())
     assert [(v.name, v.rows, v.spans.shape, v.labels.shape) for v in dataset.unlabelled] == [
         (name, rows, (0, 2), (0,)) for name, rows in (("bare", 40), ("extra", 7), ("hidden", 40))
     ]
@@ -188,7 +186,7 @@ def test_an_unlisted_file_is_used_only_if_its_frame_rate_is_known(tmp_path, capl
     folder_of(tmp_path, a=b"", extra=b"")
 
     def unlabelled(**options):
-        return TrainingVideos(labelled, RecordingFolder(tmp_path, InputOptions(**options))).unlabelled(labelled).videos
+        return TrainingVideos(labelled, RecordingFolder(tmp_path, InputOptions(**options))).unlabelled(labelled)
 
     assert list(unlabelled(**I3D, fps=30)) == ["extra"]
     assert not unlabelled(**I3D)

@@ -8,8 +8,8 @@ from plr_train.detectors.actionformer import ActionFormer, assign_targets, focal
 from plr_train.layers import LocalAttention
 from plr_train.model import Learner
 from plr_train.options import Options
+from plr_train.refiner.edges import locate
 from plr_train.refiner.plsr import mean_entropy, vote
-from plr_train.refiner.posterior import locate
 from plr_train.spans import Truth, diou_loss, sample
 
 

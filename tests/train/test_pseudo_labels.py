@@ -10,7 +10,7 @@ from helpers import TINY
 from plr_train.data.videos import LabelledVideo
 from plr_train.detectors.actionformer import ActionFormer, assign_targets
 from plr_train.options import Options
-from plr_train.refiner.region import draw_proposals
+from plr_train.refiner.plsr import draw_proposals
 from plr_train.spans import Truth
 from plr_train.stages.teacher import PseudoLabels, by_rank
 

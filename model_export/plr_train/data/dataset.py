@@ -2,9 +2,10 @@
 
 import hashlib
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -69,9 +70,8 @@ def load_dataset(
     arrays, shapes = folder.arrays({name: labelled[name] for name in sorted(labelled)}, wanted)
     width = _commonest_width(shapes)
     if not (wanted.grid or options.rate or options.grid_rule):
-        implied = TimeGrid.at(
-            implied_rate(labelled, {name: shape.rows for name, shape in shapes.items()}), options.offset
-        )
+        rows = {name: shape.rows for name, shape in shapes.items()}
+        implied = TimeGrid.at(implied_rate(labelled, rows), options.offset)
         wanted, shapes = replace(wanted, grid=implied), {n: shape._replace(grid=implied) for n, shape in shapes.items()}
     check_durations(labelled, shapes)
     grid = _commonest(shape.grid for shape in shapes.values())
@@ -79,9 +79,8 @@ def load_dataset(
 
     made_by = wanted.made_by
     extents = {name: shape.grid.extent(shape.rows) for name, shape in shapes.items()}
-    segments = _usable_segments(
-        labelled, extents, 0.0 if made_by is None or isinstance(made_by, tuple) else 0.5 / grid.rate
-    )
+    unseen_s = 0.5 / grid.rate if isinstance(made_by, VideoFeatureSpec | SignalFeatureSpec) else 0.0
+    segments = _usable_segments(labelled, extents, unseen_s)
     classes = sorted({str(segment.label) for video in segments.values() for segment in video})
 
     videos, moments, digest = [], [], hashlib.sha256(repr((grid, classes)).encode())
@@ -91,9 +90,8 @@ def load_dataset(
         videos.append(_video(name, arrays[name].source, shape, model_rate, seconds, labels))
         moments.append(_moments(_scan(videos[-1], width, digest.update)))
     mean, std = _pooled(np.array(moments), [shape.rows for shape in shapes.values()])
-    others, other_means, others_digest = _load_unlabelled(
-        unlabelled or {}, folder, replace(wanted, width=width), model_rate
-    )
+    wanted = replace(wanted, width=width)
+    others, other_means, others_digest = _load_unlabelled(unlabelled or {}, folder, wanted, model_rate)
     rates = [shape.grid.rate for shape in shapes.values()]
     return Dataset(
         *(videos, classes, grid, mean, std, digest.hexdigest()),
@@ -136,11 +134,9 @@ def _commonest_width(shapes: Shapes) -> int:
 def _commonest(grids: Iterable[TimeGrid]) -> TimeGrid:
     """Rates worked out from frames and a rounded duration all differ a little, so three digits decide."""
     ordered = sorted(grids, key=lambda grid: grid.rate)
-    groups = defaultdict(list)
-    for grid in ordered:
-        groups[f"{grid.rate:.3g}"].append(grid)
+    groups = [list(group) for _, group in groupby(ordered, key=lambda grid: f"{grid.rate:.3g}")]
     median = ordered[len(ordered) // 2].rate
-    largest = max(groups.values(), key=lambda group: (len(group), -abs(group[0].rate - median)))
+    largest = max(groups, key=lambda group: (len(group), -abs(group[0].rate - median)))
     return largest[len(largest) // 2]
 
 
@@ -197,7 +193,8 @@ def _usable_segments(
                 raise InputError(f"{where} has no label; training needs a class for every segment")
             try:
                 check_interval(segment.start, segment.end, (extent[0], extent[1] + unseen_s))
-                usable[name] += [segment] * (segment.start < extent[1])
+                if segment.start < extent[1]:
+                    usable[name].append(segment)
             except InputError as error:
                 (late if duration and duration <= segment.start < segment.end else stray).append(f"{where}: {error}")
     count = len(stray) + len(late) + sum(map(len, usable.values()))

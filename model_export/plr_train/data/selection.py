@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,32 +19,14 @@ log = logging.getLogger(__name__)
 _SHARE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(%?)")
 
 
-@dataclass(frozen=True)
-class Unlabelled:
-    """Videos without segments, by where they come from."""
-
-    hidden: Annotations
-    unannotated: Annotations
-    unmentioned: Annotations
-
-    @property
-    def videos(self) -> Annotations:
-        return self.hidden | self.unannotated | self.unmentioned
-
-    def __str__(self) -> str:
-        return (
-            f"{len(self.videos)} unlabelled videos: {len(self.hidden)} whose labels are hidden, "
-            f"{len(self.unannotated)} listed without annotations and "
-            f"{len(self.unmentioned)} feature files that the annotations never mention"
-        )
-
-
 class TrainingVideos:
     """The videos of one subset, and the feature files that belong to no other."""
 
     def __init__(self, annotations: Annotations, folder: RecordingFolder, subset: str | None = None) -> None:
-        self._annotations, self._folder = annotations, folder
-        self._subset = _training_subset(annotations, subset)
+        self._annotations, self._folder, self._subset = annotations, folder, annotations
+        if (subsets := subsets_of(annotations)) or subset is not None:
+            # "validation" is the training set in some published files and the test set in others: never guessed.
+            self._subset = in_subset(annotations, subset or ("training" if "training" in subsets else "train"))
 
     def labelled(self, ids: Sequence[str] | None = None, *, skip_missing: bool = False) -> Annotations:
         """The videos with labels, or those of them that `ids` names. No other label gets past this point."""
@@ -59,18 +41,22 @@ class TrainingVideos:
         log.info("Drew %d of %d videos to keep their labels: %s.", len(kept), len(labelled), quoted(kept))
         return {name: labelled[name] for name in kept}
 
-    def unlabelled(self, labelled: Annotations) -> Unlabelled:
+    def unlabelled(self, labelled: Annotations) -> Annotations:
+        """The subset's other videos, without their segments, and the files that the annotations never mention."""
         names = self._own((name for name in self._subset if name not in labelled), skip_missing=True)
-        rest = {name: self._subset[name] for name in names}
         # A near miss in spelling must not turn a test video into training data, so letter case is ignored too.
         mentioned = VideoIds(name.casefold() for name in self._annotations)
         files = [name for name in self._folder.names if not mentioned.matches(name.casefold())]
         if files and (rule := self._folder.options.grid_rule) and not rule.grid(1, None, None):
             log.warning("Left out, as the annotations do not list them and so give no time grid: %s.", quoted(files))
             files = []
-        hidden = {name: replace(video, segments=None) for name, video in rest.items() if video.segments is not None}
-        unannotated = {name: video for name, video in rest.items() if video.segments is None}
-        return Unlabelled(hidden, unannotated, dict.fromkeys(files, Video(None)))
+        hidden = sum(self._subset[name].segments is not None for name in names)
+        log.info(
+            f"Found {len(names) + len(files)} unlabelled videos: {hidden} whose labels are hidden, "
+            f"{len(names) - hidden} listed without annotations and "
+            f"{len(files)} feature files that the annotations never mention."
+        )
+        return {name: replace(self._subset[name], segments=None) for name in names} | dict.fromkeys(files, Video(None))
 
     def _own(self, names: Iterable[str], skip_missing: bool) -> list[str]:
         """Those with a feature file. One that fits only loosely may not be a file of another subset as well."""
@@ -86,16 +72,8 @@ class TrainingVideos:
         return list(present)
 
 
-def _training_subset(annotations: Annotations, subset: str | None) -> Annotations:
-    if subset is None and not subsets_of(annotations):
-        return annotations
-    # "validation" is the training set in some published files and the test set in others: never guessed.
-    default = "training" if "training" in subsets_of(annotations) else "train"
-    return in_subset(annotations, subset or default)
-
-
 def parse_share(text: str) -> float:
-    """0.1 or 10%."""
+    """--label-rate: 0.1 or 10%."""
     if text.strip() == "1":
         raise InputError("--label-rate is '1', which could be all labels or a hundredth; write 100% or 1%")
     match = _SHARE.fullmatch(text.strip())

@@ -42,11 +42,9 @@ class ActionFormer(Detector):
         self.span_tower, self.span_out = ConvStack(width, width), TimeConv(width, 2)
         self.level_scales = nn.Parameter(torch.ones(len(options.windows)))
         self.mean_positives = nn.Buffer(torch.tensor(options.initial_positives))
-        assert self.class_out.conv.bias is not None
-        assert self.span_out.conv.bias is not None
-        nn.init.constant_(self.class_out.conv.bias, math.log(_CLASS_PRIOR / (1 - _CLASS_PRIOR)))
+        nn.init.constant_(self.class_out.get_parameter("conv.bias"), math.log(_CLASS_PRIOR / (1 - _CLASS_PRIOR)))
         # A distance that starts below zero at every point would get no gradient through the ReLU.
-        nn.init.ones_(self.span_out.conv.bias)
+        nn.init.ones_(self.span_out.get_parameter("conv.bias"))
 
     @staticmethod
     def decoding(options: Options) -> Decoding:

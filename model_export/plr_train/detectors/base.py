@@ -19,6 +19,9 @@ from plr_train.data.videos import LabelledVideo
 from plr_train.options import Options
 from plr_train.spans import Truth
 
+# From the labels of a step's batch to the targets that a detector's `loss` takes.
+TargetSampler = Callable[[Truth, np.random.Generator], Any]
+
 
 class Signature(NamedTuple):
     """Of an ONNX graph."""
@@ -53,8 +56,7 @@ class Detector(nn.Module, ABC):
     def decoding(options: Options) -> Decoding:
         """How the service reads a long video in parts, and makes a list of the output."""
 
-    def target_sampler(self, videos: Sequence[LabelledVideo]) -> Callable[[Truth, np.random.Generator], Any]:
-        """-> a function from the labels of a step's batch to the targets that `loss` takes"""
+    def target_sampler(self, videos: Sequence[LabelledVideo]) -> TargetSampler:
         return lambda truth, _: truth
 
     @abstractmethod

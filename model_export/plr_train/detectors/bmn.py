@@ -17,7 +17,7 @@ from plr.engine.manifest import Decoding, Windowing
 from plr_train.data.dataset import Dataset
 from plr_train.data.videos import segment_lengths
 from plr_train.detectors.base import Detector
-from plr_train.detectors.encoder import grouped_conv
+from plr_train.layers import grouped_conv
 from plr_train.options import Options
 from plr_train.spans import Truth, iou
 
@@ -106,8 +106,12 @@ class Bmn(Detector):
 
     def loss(self, latent: Tensor, mask: Tensor, truth: Truth) -> Tensor:
         maps = self.maps(latent, mask)
-        on_edges = boundary_loss(maps.boundaries, maps.edges, maps.mask, truth, self.cell_rows)
-        return on_edges + map_loss(maps.logits, maps.spans, maps.inside, truth, self.cell_rows)
+        columns = maps.boundaries, *boundary_targets(maps.edges, maps.mask, truth, self.cell_rows)
+        starts, ends = (balanced_loss(*(column[..., side] for column in columns)) for side in range(2))
+        overlaps, positive, weights = map_targets(maps.spans, maps.inside, truth, self.cell_rows)
+        match, overlap = maps.logits.unbind(dim=1)
+        regression = _REGRESSION_WEIGHT * regression_loss(overlap.sigmoid(), overlaps, weights)
+        return starts + ends + (balanced_loss(match, positive, weights) + regression)
 
     def _at_last_cell(self, values: Tensor) -> Tensor:
         """[B, T] -> the map [B, L, T] of each span's last cell, 0 beyond the end"""
@@ -190,12 +194,6 @@ class BoundaryMatching(nn.Module):
         return sum(others, first).transpose(1, 2).contiguous() + self.bias[:, None, None]
 
 
-class MapTargets(NamedTuple):
-    overlaps: Tensor  # [B, L, T], the best tIoU
-    positive: Tensor
-    weights: Tensor
-
-
 @torch.no_grad()
 def boundary_targets(edges: Tensor, mask: Tensor, truth: Truth, cell_rows: int) -> tuple[Tensor, Tensor]:
     """Each cell's start and end [B, T, 2] -> whether a segment starts, or ends, there; and the weights"""
@@ -208,8 +206,8 @@ def boundary_targets(edges: Tensor, mask: Tensor, truth: Truth, cell_rows: int) 
 
 
 @torch.no_grad()
-def map_targets(spans: Tensor, inside: Tensor, truth: Truth, cell_rows: int) -> MapTargets:
-    """Each of the spans [B, L, T, 2] is claimed by the segment that it overlaps most."""
+def map_targets(spans: Tensor, inside: Tensor, truth: Truth, cell_rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Spans [B, L, T, 2] -> each one's best tIoU, whether it is a match, and the weight of its best segment"""
     columns = []
     for own, segments, real, weights in zip(spans, truth.spans, truth.real, truth.weights, strict=True):
         overlaps, claimed = torch.zeros_like(own[..., 0]), torch.ones_like(own[..., 0])
@@ -229,7 +227,7 @@ def map_targets(spans: Tensor, inside: Tensor, truth: Truth, cell_rows: int) -> 
         # A segment of few cells may have no match, and would be learnt as background but for its nearest span.
         columns.append((overlaps, (overlaps > _MATCH) | nearest, claimed))
     overlaps, positive, claimed = map(torch.stack, zip(*columns, strict=True))
-    return MapTargets(overlaps, positive, claimed * inside)
+    return overlaps, positive, claimed * inside
 
 
 def balanced_loss(logits: Tensor, positive: Tensor, weights: Tensor) -> Tensor:
@@ -248,16 +246,3 @@ def regression_loss(predicted: Tensor, overlaps: Tensor, weights: Tensor) -> Ten
     counts = torch.bincount(band[counted], minlength=3).clamp(min=1)
     drawn = (counts[2] / counts).clamp(max=1)[band] * counted
     return ((predicted - overlaps) ** 2 * (drawn * weights)).sum() / drawn.sum().clamp(min=1)
-
-
-def boundary_loss(logits: Tensor, edges: Tensor, mask: Tensor, truth: Truth, cell_rows: int) -> Tensor:
-    columns = logits, *boundary_targets(edges, mask, truth, cell_rows)
-    starts, ends = (balanced_loss(*(column[..., side] for column in columns)) for side in range(2))
-    return starts + ends
-
-
-def map_loss(logits: Tensor, spans: Tensor, inside: Tensor, truth: Truth, cell_rows: int) -> Tensor:
-    overlaps, positive, weights = map_targets(spans, inside, truth, cell_rows)
-    match, overlap = logits.unbind(dim=1)
-    regression = regression_loss(overlap.sigmoid(), overlaps, weights)
-    return balanced_loss(match, positive, weights) + _REGRESSION_WEIGHT * regression

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr.core.arrays import FloatArray
+from plr.core.arrays import FloatArray, IntArray
 from plr.core.errors import InputError
-from plr.engine.manifest import Decoding, ModelSpec
+from plr.engine.manifest import ModelSpec
 from plr.engine.network import Network
 from plr.inputs.signals.features import samples_in, windows_at
 from plr.schemas.models import SignalFeatureSpec
@@ -20,7 +20,7 @@ from plr_train.data.augment import on_device
 from plr_train.data.dataset import Dataset
 from plr_train.data.videos import LabelledVideo
 from plr_train.detectors.actionformer import ActionFormer
-from plr_train.detectors.base import Detector, Signature
+from plr_train.detectors.base import Detector, Signature, TargetSampler
 from plr_train.options import Options
 from plr_train.spans import Truth
 
@@ -51,9 +51,8 @@ class WindowClassifier(nn.Module):
         self.lstm, self.dropout = nn.LSTM(stem, narrow, bidirectional=True), nn.Dropout(0.3)
         # The second layer is read at the last step only, where its backward half has taken just one.
         self.onwards, self.backwards = nn.LSTM(2 * narrow, narrow), nn.LSTM(2 * narrow, narrow)
-        self.head = nn.Sequential(
-            nn.Linear(3 * narrow, wide), nn.ReLU(), nn.Dropout(0.4), nn.Linear(wide, narrow), nn.ReLU()
-        )
+        first, second = nn.Linear(3 * narrow, wide), nn.Linear(wide, narrow)
+        self.head = nn.Sequential(first, nn.ReLU(), nn.Dropout(0.4), second, nn.ReLU())
         self.out = nn.Sequential(nn.Dropout(0.3), nn.Linear(narrow, outputs))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,43 +64,24 @@ class WindowClassifier(nn.Module):
         return self.out(embedding), embedding
 
 
-class WindowSampler:
-    """A window has the state at its centre: 0 for the background, or 1 + its class."""
-
-    def __init__(
-        self, videos: Sequence[LabelledVideo], signal_spec: SignalFeatureSpec, length: int, count: int
-    ) -> None:
-        self._videos, self._signal_spec, self._length, self._count = videos, signal_spec, length, count
-        tables = []
-        for index, video in enumerate(videos):
-            # Overlapping labels become one hole each.
-            holes = np.maximum.accumulate(video.spans[np.argsort(video.spans[:, 0])], axis=0)
-            gaps = cut_out(ScoredSpans.of([(-0.5, video.rows - 0.5, 0, 0)]), holes).spans
-            states = np.concatenate([video.labels + 1, np.zeros(len(gaps))])
-            tables.append(np.column_stack([np.concatenate([video.spans, gaps]), states, np.full(len(states), index)]))
-        table = np.concatenate(tables)
-        self._spans, (self._states, self._owners) = table[:, :2], table[:, 2:].T.astype(np.int64)
-        # A state is drawn by the square root of its time: rare ones are seen, and common ones still favoured.
-        lengths = np.diff(self._spans)[:, 0]
-        weights = lengths / np.sqrt(np.bincount(self._states, lengths))[self._states]
-        self._chances = weights / weights.sum()
-
-    def __call__(self, truth: Truth, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """-> windows [count, length, channels] and their states, from all the videos and not just the batch's"""
-        picks, own = rng.choice(len(self._chances), self._count, p=self._chances), self._signal_spec.samples
-        centres = ((rng.uniform(*self._spans[picks].T) + 0.5) * own).astype(np.int64)
-        windows = []
-        for owner, centre in zip(self._owners[picks], centres, strict=True):
-            video = self._videos[owner]
-            first = int(np.clip((centre - self._length // 2) // own, 0, video.rows - 1))
-            samples = samples_in(video.read(first, self._length // own + 2), self._signal_spec)
-            windows.append(windows_at(samples, np.array([centre - first * own]), self._length))
-        device = truth.spans.device
-        return on_device(np.concatenate(windows), device), on_device(self._states[picks], device)
+def _stretches(videos: Sequence[LabelledVideo]) -> tuple[FloatArray, IntArray, IntArray]:
+    """All segments and the gaps between them -> spans, states (0 for a gap, or 1 + the class) and videos' indices"""
+    tables = []
+    for index, video in enumerate(videos):
+        # Overlapping labels become one hole each.
+        holes = np.maximum.accumulate(video.spans[np.argsort(video.spans[:, 0])], axis=0)
+        gaps = cut_out(ScoredSpans.of([(-0.5, video.rows - 0.5, 0, 0)]), holes).spans
+        states = np.concatenate([video.labels + 1, np.zeros(len(gaps))])
+        tables.append(np.column_stack([np.concatenate([video.spans, gaps]), states, np.full(len(states), index)]))
+    table = np.concatenate(tables)
+    return table[:, :2], table[:, 2].astype(np.int64), table[:, 3].astype(np.int64)
 
 
 class WindowClassifiers(Detector):
     """The scales share no weights. Each reads the middle of the longest window of samples, and none the latent."""
+
+    # Never read, but part of what names a run.
+    decoding = staticmethod(ActionFormer.decoding)
 
     def __init__(self, classes: int, options: Options, signal_spec: SignalFeatureSpec | None) -> None:
         super().__init__()
@@ -115,13 +95,24 @@ class WindowClassifiers(Detector):
         _window_lengths(options, dataset.signal_spec)
         return options
 
-    @staticmethod
-    def decoding(options: Options) -> Decoding:
-        """Never read, but part of what names a run."""
-        return ActionFormer.decoding(options)
+    def target_sampler(self, videos: Sequence[LabelledVideo]) -> TargetSampler:
+        (spans, states, owners), length, per_row = _stretches(videos), max(self.lengths), self.signal_spec.samples
+        # A state is drawn by the square root of its time: rare ones are seen, and common ones still favoured.
+        durations = np.diff(spans)[:, 0]
+        weights = durations / np.sqrt(np.bincount(states, durations))[states]
+        chances = weights / weights.sum()
 
-    def target_sampler(self, videos: Sequence[LabelledVideo]) -> WindowSampler:
-        return WindowSampler(videos, self.signal_spec, max(self.lengths), self.options.window_batch)
+        def draw(truth: Truth, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+            """-> windows [N, samples, channels] and the states at their centres, from all videos, not the batch's"""
+            picks, windows = rng.choice(len(chances), self.options.window_batch, p=chances), []
+            centres = ((rng.uniform(spans[picks, 0], spans[picks, 1]) + 0.5) * per_row).astype(np.int64)
+            for owner, centre in zip(owners[picks], centres, strict=True):
+                first = int(np.clip((centre - length // 2) // per_row, 0, videos[owner].rows - 1))
+                samples = samples_in(videos[owner].read(first, length // per_row + 2), self.signal_spec)
+                windows.append(windows_at(samples, np.array([centre - first * per_row]), length))
+            return on_device(np.concatenate(windows), truth.spans.device), on_device(states[picks], truth.spans.device)
+
+        return draw
 
     @staticmethod
     def fit_policy(recordings: Sequence[Labelled], policy: Policy) -> Policy:
@@ -181,7 +172,6 @@ def _window_lengths(options: Options, signal_spec: SignalFeatureSpec | None) -> 
         )
     lengths = options.classifiers.samples(signal_spec)[0]
     if lengths[0] < _FEWEST_SAMPLES:
-        raise InputError(
-            f"the shortest scale holds {lengths[0]} samples, under {_FEWEST_SAMPLES}; lengthen --set scales"
-        )
+        held = f"{lengths[0]} samples, under {_FEWEST_SAMPLES}"
+        raise InputError(f"the shortest scale holds {held}; lengthen --set scales")
     return signal_spec, lengths

@@ -3,7 +3,7 @@
 Coordinates, normalisation, attention weights and edge evidence stay in float32.
 """
 
-from typing import TypeGuard
+import copy
 
 import numpy as np
 import onnx
@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr_train.layers import M, TimeConv, is_wide, swapped
+from plr_train.layers import M, TimeConv, is_wide
 
 # Seven bits: on processors without VNNI, sums of eight-bit products overflow.
 _LARGEST_WEIGHT = 63
@@ -48,15 +48,13 @@ class _WinogradConv(nn.Module):
 
 def with_winograd(module: M) -> M:
     """A copy of `module` that gives the same results, to rounding."""
-    return swapped(module, lambda layer: _WinogradConv(layer.conv) if _suits(layer) else None)
-
-
-def _suits(layer: nn.Module) -> TypeGuard[TimeConv]:
-    if not isinstance(layer, TimeConv):
-        return False
-    conv = layer.conv
-    plain = conv.groups == 1 and conv.bias is None and conv.stride == conv.dilation == (1, 1)
-    return plain and is_wide(conv.weight.shape)
+    module = copy.deepcopy(module)
+    convs = {name: layer.conv for name, layer in module.named_modules() if isinstance(layer, TimeConv)}
+    for name, conv in convs.items():
+        plain = conv.groups == 1 and conv.bias is None and conv.stride == conv.dilation == (1, 1)
+        if plain and is_wide(conv.weight.shape):
+            module.set_submodule(name, _WinogradConv(conv))
+    return module
 
 
 def with_int8(graph: bytes) -> bytes:

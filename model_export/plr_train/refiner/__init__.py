@@ -1,1 +1,1 @@
-"""The networks that move a segment's edges and judge it: the edge model, the region head, and PLSR around them."""
+"""The networks that move a segment's edges and judge it: the edge model, its evidence, and PLSR around them."""

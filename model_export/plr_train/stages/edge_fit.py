@@ -12,11 +12,11 @@ from torch.nn import functional as F
 from plr.core.grid import TimeGrid, resize
 from plr_train.data.augment import View, collate, corrupt, draw_view, restyle
 from plr_train.data.videos import Folds, LabelledVideo, class_counts, segment_count, segment_lengths, without
-from plr_train.detectors.encoder import Encoder
+from plr_train.model import Encoder
 from plr_train.options import Options
 from plr_train.refiner.edges import EdgeModel, describe_spans
 from plr_train.refiner.evidence import CueNet, RowNet, with_row_net_cues
-from plr_train.refiner.region import draw_rough
+from plr_train.refiner.plsr import draw_rough
 from plr_train.spans import Truth
 from plr_train.stages.run import part_of
 from plr_train.stages.schedule import Schedule
@@ -32,36 +32,19 @@ _CONFIRMING_VIDEOS = 1.5
 _Draw = tuple[Tensor, Tensor, Tensor]
 
 
-def train_edge_model(training: Training, encoder: Encoder) -> EdgeModel | None:
-    """One network after another, from the last that was saved. `encoder` lends its normalisation."""
+def train_edge_model(training: Training, edges: EdgeModel, encoder: Encoder) -> dict[int, EdgeModel]:
+    """One network after another, from the last that was saved -> for each fold, the model as it would be without it
+
+    `encoder` lends its normalisation.
+    """
     run, folds, options = training.run, training.folds, training.run.config.options
-    torch.manual_seed(options.seed)
-    if (edges := run.config.new_edge_model()) is None:
-        return None
     edges.to(training.device).eval()
     if state := run.load("edges"):
         edges.load_state_dict(part_of(state, "edges"))
-    # With one fold there is nothing to learn from, and calibration will give the result no weight.
-    for done in _fit_networks(training, edges, encoder, int(state["done"]) if state else 0) if len(folds) > 1 else [0]:
-        run.save("edges", {"done": torch.tensor(done), **edges.state_dict(prefix="edges.")})
-    return edges
-
-
-def without_each_fold(training: Training, edges: EdgeModel | None, encoder: Encoder) -> list[EdgeModel | None]:
-    """For each fold, the edge model as it would be without it."""
-    folds = training.folds
-    if edges is None or len(folds) == 1:
-        return [None] * len(folds)
-    members = [edges.member(index) for index in range(len(folds))]
-    for index, member in enumerate(members):
-        _fit_classes(member, encoder, [*folds[:index], *folds[index + 1 :]], training.run.config.options)
-    return [*members]
-
-
-def _fit_networks(training: Training, edges: EdgeModel, encoder: Encoder, done: int) -> Iterator[int]:
-    """Train the networks after the first `done`, yielding the count after each."""
-    folds, options = training.folds, training.run.config.options
-    steps = Schedule.plan(training.dataset, options).edge_steps
+    if len(folds) == 1:
+        # There is nothing to learn from, and calibration will give the result no weight.
+        run.save("edges", {"done": torch.tensor(0), **edges.state_dict(prefix="edges.")})
+        return {}
     _fit_classes(edges, encoder, folds, options)
     counts = class_counts((video for fold in folds for video in fold), edges.classes)
     effective_videos = counts.sum(axis=0) ** 2 / np.maximum((counts**2).sum(axis=0), 1)
@@ -72,10 +55,10 @@ def _fit_networks(training: Training, edges: EdgeModel, encoder: Encoder, done: 
         seed_torch(np.random.default_rng([options.seed, 2, index]))
         return _draw_cues(edges.member(index), encoder, folds[index], options)
 
-    nets = [*edges.row_nets, *edges.cue_nets]
+    nets, steps = [*edges.row_nets, *edges.cue_nets], Schedule.plan(training.dataset, options).edge_steps
     lengths = [steps if isinstance(net, RowNet) else math.ceil(0.8 * steps) for net in nets]
-    for number, net in list(enumerate(nets))[done:]:
-        index, rng = number % len(folds), np.random.default_rng([options.seed, 3, number])
+    for number in range(int(state.get("done", 0)), len(nets)):
+        net, index, rng = nets[number], number % len(folds), np.random.default_rng([options.seed, 3, number])
         if isinstance(net, RowNet):
             loss = _row_loss(net, encoder, without(folds, index), options, rng)
         else:
@@ -83,7 +66,12 @@ def _fit_networks(training: Training, edges: EdgeModel, encoder: Encoder, done: 
         seed_torch(rng)
         for step in _optimise(net, loss, lengths[number]):
             training.progress("edges", sum(lengths[:number]) + step, sum(lengths), "")
-        yield number + 1
+        run.save("edges", {"done": torch.tensor(number + 1), **edges.state_dict(prefix="edges.")})
+
+    members = {index: edges.member(index) for index in range(len(folds))}
+    for index, member in members.items():
+        _fit_classes(member, encoder, [*folds[:index], *folds[index + 1 :]], options)
+    return members
 
 
 def _optimise(net: nn.Module, loss: Callable[[], Tensor], steps: int) -> Iterator[int]:
@@ -102,9 +90,8 @@ def _row_loss(
 ) -> Callable[[], Tensor]:
     crop = int(np.clip(4 * np.median(segment_lengths(videos, options.resize_rows)), 256, _ROWS_A_STEP // 2))
     longest = min(crop, options.resize_rows or max(video.rows for video in videos))
-    noisy = options.model_copy(
-        update={"crop_rows": crop, "time_scaling": 0.3, "channel_dropout": 0.2, "feature_noise": 0.2}
-    )
+    noise = {"time_scaling": 0.3, "channel_dropout": 0.2, "feature_noise": 0.2}
+    noisy = options.model_copy(update={"crop_rows": crop, **noise})
 
     def loss() -> Tensor:
         picks = rng.integers(len(videos), size=min(_ROWS_A_STEP // longest, 32))
@@ -128,9 +115,8 @@ def _draw_cues(member: EdgeModel, encoder: Encoder, fold: Sequence[LabelledVideo
         for _ in range(math.ceil(_POOL / _DRAW * len(video.labels) / total)):
             rough = draw_rough(truth, _DRAW)
             # Distances over another half of the dimensions each time make a few edges look like more.
-            seen = evidence._replace(
-                feature_sketch=evidence.feature_sketch * F.dropout(torch.ones_like(evidence.feature_sketch[:, :1]), 0.5)
-            )
+            half = F.dropout(torch.ones_like(evidence.feature_sketch[:, :1]), 0.5)
+            seen = evidence._replace(feature_sketch=evidence.feature_sketch * half)
             cues = member.cues(seen, mask.sum(dim=(1, 2)), rough.spans, rough.labels)
             draws.append((cues[0], rough.wanted[0], rough.tolerance[0]))
     return draws

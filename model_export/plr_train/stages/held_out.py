@@ -23,8 +23,8 @@ from plr_train.stages.schedule import Schedule
 from plr_train.stages.teacher import Teacher
 from plr_train.stages.trainer import Trainer, Training
 
-# Videos are used for each fold up to this number.
-_VIDEOS = 16
+# At most this many are held out.
+_VIDEOS_A_FOLD = 16
 # Pseudo-labels for each given one.
 _PLENTY = 3
 # That show a typical segment's class.
@@ -41,10 +41,6 @@ class HeldOut:
     spans_s: FloatArray
     labels: IntArray
 
-    @property
-    def pipeline(self) -> Pipeline:
-        return self.video.pipeline
-
     def overlaps(self, moved: Moved) -> FloatArray:
         return class_overlaps(moved.spans, moved.labels, self.spans_s, self.labels)
 
@@ -53,20 +49,20 @@ def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> 
     pipeline = Pipeline(TorchNetwork(model), spec)
     return [
         HeldOut(pipeline.encode(video.read(), spec.grid), spec.grid.to_seconds(video.spans), video.labels)
-        for video in videos[:: max(1, math.ceil(len(videos) / _VIDEOS))]
+        for video in videos[:: max(1, math.ceil(len(videos) / _VIDEOS_A_FOLD))]
     ]
 
 
 def hold_out_for_confidence(
-    training: Training, teacher: Teacher, pseudo_labels: int, fold_edges: list[EdgeModel | None]
+    training: Training, teacher: Teacher, pseudo_labels: int, fold_edges: dict[int, EdgeModel]
 ) -> list[HeldOut]:
     """`teacher` is the final model. The final detector last learnt from that many `pseudo_labels`."""
     usable, held = with_known_classes(training.folds), list[HeldOut]()
     for group in _folds_to_leave_out(usable, teacher, pseudo_labels):
         if sum(len(item.labels) for item in held) < _ENOUGH_SEGMENTS:
-            learner = _train_without(training, group, teacher, fold_edges[group[0]])
+            learner = _train_without(training, group, teacher, fold_edges.get(group[0]))
             for index in group:
-                held += hold_out(Model(learner, fold_edges[index]), teacher.spec, usable[index])
+                held += hold_out(Model(learner, fold_edges.get(index)), teacher.spec, usable[index])
     return held
 
 

@@ -16,14 +16,13 @@ from plr.settings import Device
 from plr.timeline.class_priors import learn_class_priors
 from plr_train.data.dataset import Dataset
 from plr_train.data.videos import Folds, make_folds
-from plr_train.model import DETECTORS, Learner, Model
+from plr_train.model import DETECTORS, Model
 from plr_train.options import Options
 from plr_train.refiner.edges import EdgeModel
 from plr_train.refiner.evidence import ROW_REACH
-from plr_train.refiner.region import NOISE_SHAPE
-from plr_train.stages.calibration import calibrate, choose_evidence_scale
-from plr_train.stages.confidence import uncalibrated
-from plr_train.stages.edge_fit import train_edge_model, without_each_fold
+from plr_train.refiner.plsr import NOISE_SHAPE
+from plr_train.stages.calibration import calibrate, choose_evidence_scale, uncalibrated
+from plr_train.stages.edge_fit import train_edge_model
 from plr_train.stages.held_out import HeldOut, hold_out, hold_out_for_confidence
 from plr_train.stages.run import FORMAT_VERSION, Run, RunConfig
 from plr_train.stages.schedule import Schedule
@@ -55,49 +54,43 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
 
 
 def _train_stages(training: Training) -> ModelSpec:
-    dataset, config = training.dataset, training.run.config
+    dataset, config, device = training.dataset, training.run.config, training.device
     options, spec = config.options, config.spec
-    learner = training.fit("detector", Trainer(dataset, Schedule.plan(dataset, options), training.device))
+    learner = training.fit("detector", Trainer(dataset, Schedule.plan(dataset, options), device))
 
-    edges = train_edge_model(training, learner.encoder)
-    fold_edges = without_each_fold(training, edges, learner.encoder)
+    fold_edges, for_edges = dict[int, EdgeModel](), list[HeldOut]()
+    torch.manual_seed(options.seed)
     # The paper's refiner is measured but never held back, or it would not be the paper's.
-    spec, for_edges = _scale_edge_evidence(training, learner, fold_edges) if edges else (spec, [])
+    if edges := config.new_edge_model():
+        fold_edges = train_edge_model(training, edges, learner.encoder)
+        training.progress("edge calibration", 0, 1, "")
+        # Given a label, edges do not depend on the detector, so every fold can serve.
+        for index, member in fold_edges.items():
+            for_edges += hold_out(Model(learner, member), spec, training.folds[index])
+        spec = _with_evidence_scale(training.run, for_edges)
 
     teacher, pseudo_labels = Teacher(dataset, options, spec, edges), 0
     if config.last_stage == "student":
-        learner, pseudo_labels = _train_student(training, teacher, learner)
+        schedule = Schedule.plan_student(dataset, options)
+        if (seen := int(schedule.steps * schedule.batch_size * schedule.share)) < schedule.unlabelled:
+            log.warning("%d steps reach only %d of the unlabelled videos; raise student_steps.", schedule.steps, seen)
+        student = Trainer(dataset, schedule, device, teacher, learner)
+        learner = training.fit("student", student)
+        pseudo_labels = int(np.count_nonzero(student.pseudo_labels.weights))
 
     for_confidence = hold_out_for_confidence(training, replace(teacher, fixed=learner), pseudo_labels, fold_edges)
     training.progress("calibration", 0, 1, "")
     return calibrate(for_edges, for_confidence, spec)
 
 
-def _scale_edge_evidence(
-    training: Training, learner: Learner, fold_edges: list[EdgeModel | None]
-) -> tuple[ModelSpec, list[HeldOut]]:
-    """-> the spec with its evidence scale, and the videos that it was chosen on"""
-    run, spec, held = training.run, training.run.config.spec, []
-    training.progress("edge calibration", 0, 1, "")
-    # Given a label, edges do not depend on the detector, so every fold can serve.
-    for fold, edges in zip(training.folds, fold_edges, strict=True):
-        held += hold_out(Model(learner, edges), spec, fold) if edges else []
-    # It is chosen once, and kept with the edge model.
-    if "evidence_scale" not in (state := run.load("edges") or {}):
+def _with_evidence_scale(run: Run, held: list[HeldOut]) -> ModelSpec:
+    """The scale is chosen once, and kept with the edge model."""
+    spec, state = run.config.spec, run.load("edges")
+    if "evidence_scale" not in state:
         state["evidence_scale"] = torch.tensor(choose_evidence_scale(held), dtype=torch.float64)
         run.save("edges", state)
     calibration = spec.calibration.model_copy(update={"evidence_scale": float(state["evidence_scale"])})
-    return spec.model_copy(update={"calibration": calibration}), held
-
-
-def _train_student(training: Training, teacher: Teacher, start: Learner) -> tuple[Learner, int]:
-    """-> the final detector, and how many pseudo-labels it last learnt from"""
-    schedule = Schedule.plan_student(training.dataset, teacher.options)
-    if (seen := int(schedule.steps * schedule.batch_size * schedule.share)) < schedule.unlabelled:
-        log.warning("%d steps reach only %d of the unlabelled videos; raise student_steps.", schedule.steps, seen)
-    student = Trainer(training.dataset, schedule, training.device, teacher, start)
-    learner = training.fit("student", student)
-    return learner, int(np.count_nonzero(student.pseudo_labels.weights))
+    return spec.model_copy(update={"calibration": calibration})
 
 
 def plan_run(dataset: Dataset, options: Options, runs: Path) -> tuple[Run, Folds]:
@@ -120,7 +113,7 @@ def plan_run(dataset: Dataset, options: Options, runs: Path) -> tuple[Run, Folds
 
 
 def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
-    calibration = uncalibrated(options.refiner)
+    calibration, votes = uncalibrated(options.refiner), options.votes or 1
     class_priors = learn_class_priors(video.segments(dataset.grid, dataset.classes) for video in dataset.videos)
     return ModelSpec(
         detector=options.detector,
@@ -136,9 +129,7 @@ def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
         resize_rows=options.resize_rows,
         encoder_reach=None if options.position_encoding else max(2 + 2 * (options.windows[0] // 2 + 1), ROW_REACH),
         decoding=DETECTORS[options.detector].decoding(options),
-        synthesis=Synthesis(
-            votes=options.votes or 1, jitter=options.vote_jitter, noise=options.vote_noise, noise_shape=NOISE_SHAPE
-        ),
+        synthesis=Synthesis(votes=votes, jitter=options.vote_jitter, noise=options.vote_noise, noise_shape=NOISE_SHAPE),
         calibration=calibration,
         policy=Policy(decoder="detections", habits=class_priors, min_confidence=calibration.min_confidence),
         training_ids=tuple(video.name for video in dataset.videos),

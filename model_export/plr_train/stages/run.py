@@ -147,11 +147,11 @@ class Run:
         with replacing(self._checkpoint(stage)) as scratch:
             save_file(tensors, scratch, {"sha256": _digest(tensors)})
 
-    def load(self, stage: str) -> dict[str, Tensor] | None:
-        """A stage's last checkpoint, if there is one."""
+    def load(self, stage: str) -> dict[str, Tensor]:
+        """A stage's last checkpoint, which is empty if there is none."""
         path = self._checkpoint(stage)
         if not path.exists():
-            return None
+            return {}
         damaged = BundleError(f"{path} is damaged; restore it from a copy, or delete it to train that stage again")
         try:
             with safe_open(path, "pt") as file:
@@ -171,9 +171,9 @@ def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
     config, spec = run.config, run.result()
     learner, edges = Learner(spec.width, len(spec.classes), config.options, spec.signal_spec), config.new_edge_model()
     try:
-        learner.load_state_dict(part_of(run.load(config.last_stage) or {}, "average"))
+        learner.load_state_dict(part_of(run.load(config.last_stage), "average"))
         if edges:
-            edges.load_state_dict(part_of(run.load("edges") or {}, "edges"))
+            edges.load_state_dict(part_of(run.load("edges"), "edges"))
     except RuntimeError:
         raise BundleError(f"the checkpoints in {run.folder} do not fit its run.json; train again") from None
     return learner, edges

@@ -145,7 +145,7 @@ def _ranked(found: PseudoLabels, bias: FloatArray, exclusive: bool) -> IntArray:
     logits = found.logits + bias[found.labels]
     kept: list[IntArray] = [np.empty(0, np.int64)]
     for own in grouped(np.arange(len(logits)), found.videos):
-        groups = found.labels[own] * (not exclusive)
+        groups = np.zeros_like(own) if exclusive else found.labels[own]
         kept.append(own[distinct(found.spans[own], np.exp(logits[own]), groups, _RIVAL_TIOU)])
     order = np.concatenate(kept)
     return order[np.argsort(-logits[order], kind="stable")]

@@ -22,7 +22,7 @@ from plr_train.data.dataset import Dataset
 from plr_train.data.videos import Folds, LabelledVideo
 from plr_train.layers import unpadded, with_half_precision
 from plr_train.model import Learner
-from plr_train.refiner.region import draw_proposals
+from plr_train.refiner.plsr import draw_proposals
 from plr_train.spans import Truth
 from plr_train.stages.run import Run, part_of
 from plr_train.stages.schedule import Schedule
@@ -56,13 +56,6 @@ def step_metrics(rate: float, detector_loss: float, plsr_loss: float, labels: Ps
     return Metrics(rate, detector_loss, plsr_loss, count, len(sure) - count, *means)
 
 
-class _Step(NamedTuple):
-    rate: float
-    videos: list[str]
-    # On the device: the two losses, the gradient's norm, and the sum of each video's latent.
-    figures: Tensor
-
-
 def seed_torch(rng: np.random.Generator) -> None:
     torch.manual_seed(int(rng.integers(2**63)))
 
@@ -81,7 +74,8 @@ class Trainer:
         self.dataset, self.schedule, self.device, self.teacher = dataset, schedule, device, teacher
         self.options = options = schedule.options
         self._history: list[Metrics] = []
-        self._unread: list[_Step] = []
+        # Each step's rate and videos; and, on the device, its two losses, its gradient's norm and each latent's sum.
+        self._unread: list[tuple[float, list[str], Tensor]] = []
         # Reading a step's loss makes the host wait for a GPU.
         self.read_every = 1 if device.type == "cpu" else 16
         self.pseudo_labels = PseudoLabels.none()
@@ -106,13 +100,9 @@ class Trainer:
         self._averaged = list(self.average.parameters())
         layers = zip(self.average.modules(), self.model.modules(), strict=True)
         self._batch_norms = [pair for pair in layers if isinstance(pair[0], nn.BatchNorm1d)]
-        self.optimiser = torch.optim.AdamW(
-            [
-                {"params": [p for p in self._weights if p.dim() > 1], "weight_decay": options.weight_decay},
-                {"params": [p for p in self._weights if p.dim() <= 1], "weight_decay": 0.0},
-            ],
-            fused=True,
-        )
+        matrices = {"params": [p for p in self._weights if p.dim() > 1], "weight_decay": options.weight_decay}
+        vectors = {"params": [p for p in self._weights if p.dim() <= 1], "weight_decay": 0.0}
+        self.optimiser = torch.optim.AdamW([matrices, vectors], fused=True)
 
     @property
     def step(self) -> int:
@@ -121,16 +111,16 @@ class Trainer:
     @property
     def history(self) -> list[Metrics]:
         """Waits for the device, and raises if a step has failed."""
-        for step in self._unread:
-            detector_loss, plsr_loss, gradient, *latents = step.figures.tolist()
+        for rate, videos, figures in self._unread:
+            detector_loss, plsr_loss, gradient, *latents = figures.tolist()
             if not math.isfinite(gradient):
-                broken = [name for name, own in zip(step.videos, latents, strict=True) if not math.isfinite(own)]
+                broken = [name for name, own in zip(videos, latents, strict=True) if not math.isfinite(own)]
                 raise InputError(
                     f"the loss is not finite at step {len(self._history) + 1}, on "
-                    f"{quoted(dict.fromkeys(broken or step.videos))}; "
+                    f"{quoted(dict.fromkeys(broken or videos))}; "
                     "check those features, or lower the learning rate with --set learning_rate=..."
                 )
-            self._history.append(step_metrics(step.rate, detector_loss, plsr_loss, self.pseudo_labels))
+            self._history.append(step_metrics(rate, detector_loss, plsr_loss, self.pseudo_labels))
         self._unread.clear()
         return self._history
 
@@ -163,7 +153,7 @@ class Trainer:
         for averaged, layer in self._batch_norms:
             averaged.load_state_dict(dict(layer.named_buffers()), strict=False)
         figures = torch.cat([torch.stack([detector_loss, plsr_loss, gradient]), latent.sum(dim=(1, 2))]).detach()
-        self._unread.append(_Step(rate, [video.name for video in videos], figures))
+        self._unread.append((rate, [video.name for video in videos], figures))
         known = self.history if step % self.read_every == 0 else self._history
         return known[-1].detector_loss + known[-1].plsr_loss
 
