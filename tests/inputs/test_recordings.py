@@ -13,7 +13,7 @@ from plr.core.grid import TimeGrid
 from plr.formats.files import read_annotations
 from plr.inputs.folder import RecordingFolder, check_durations
 from plr.inputs.kinds import ArrayRecording
-from plr.inputs.recording import ModelInput
+from plr.inputs.recording import ModelInput, Recording, Rows
 from plr.schemas.base import parse
 from plr.schemas.inputs import InputOptions
 
@@ -144,3 +144,20 @@ def test_two_names_for_one_file_are_refused(cli, demo, tmp_path):
     )
 
     assert "both match 'test_01'" in ran.error
+
+
+def test_a_new_kind_without_a_route_is_handed_out_and_uploaded_as_an_array(tmp_path, monkeypatch):
+    class TextRecording(Recording):
+        part, endings = "text", (".dat",)
+
+        def read(self, wanted):
+            return Rows(np.loadtxt(self.source))
+
+    monkeypatch.setattr("plr.inputs.folder.KINDS", (TextRecording,))
+    (tmp_path / "a.dat").write_text("1 2\n3 4\n")
+    folder = RecordingFolder(tmp_path)
+
+    arrays, _ = folder.arrays({"a": Video(None)}, ModelInput(2))
+
+    assert np.load(arrays["a"].source).tolist() == [[1, 2], [3, 4]]
+    assert not folder.recording("a").is_raw(ModelInput(2))

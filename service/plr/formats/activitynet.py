@@ -61,7 +61,7 @@ def _frame_rate(entry: dict[str, Any], duration: float | None) -> float | None:
     """None where there is no usable one. That is an error only for a command that needs it."""
     ratio: Sequence[object] = entry.get("frame", entry.get("duration_frame")), duration
     if entry.get("fps") is not None:
-        # ffprobe writes 30000/1001.
+        # ffprobe writes 30000/1001. A plain number is the frames of 1 second.
         ratio = *str(entry["fps"]).split("/", 1), 1
     try:
         frames, per_seconds = number(ratio[0], "frames"), number(ratio[1], "seconds")
