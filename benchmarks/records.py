@@ -23,7 +23,6 @@ from plr.cli.terminal import print_table
 from plr.core.annotations import Segment, Video, in_subset, spans_of
 from plr.core.segments import RIGHT_TIOU, class_overlaps
 from plr.engine.evidence import own_evidence
-from plr.formats.replies import timeline_video
 from plr.metrics.plots import save_timeline
 from plr.metrics.refinement import calibration_error
 from plr.metrics.report import record_report, users_of
@@ -35,6 +34,10 @@ from published_decoder import PublishedDecoder
 
 SAMPLE_RATE, USER = 50, r"user\d+"
 FUSIONS = {"5 s + 8 s": "two-scale", "average": "average", "weighted": "weighted", "LBSA": "lbsa"}
+
+
+def timeline_video(found):
+    return Video([Segment(r.start, r.end, r.label, r.confidence) for r in found.records], duration=found.duration)
 
 
 def signal(case, name):
