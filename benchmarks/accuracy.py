@@ -20,9 +20,8 @@ from plr import Client
 from plr.core.annotations import Segment, Video, spans_of
 from plr.core.segments import class_overlaps
 from plr.formats.files import read_annotations
-from plr.metrics.matching import match_table
 from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
-from plr.metrics.scores import score_detections, score_records
+from plr.metrics.scores import match_table, score_detections, score_records
 from plr.server.server import Server
 from plr.settings import Settings
 

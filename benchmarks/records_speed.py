@@ -13,7 +13,7 @@ import pandas as pd
 from plr.cli.terminal import print_table
 from plr.core.annotations import Segment
 from plr.schemas.records import Scale
-from plr.timeline.class_priors import learn_class_priors
+from plr.timeline.decoders import learn_class_priors
 from plr.timeline.layer import SOURCE, given_evidence, records_of
 
 CLASSES = ["background", *"abcdefgh"]

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from plr.core.annotations import Segment, Video, spans_of
 from plr.core.segments import class_overlaps, tiou
-from plr.metrics.matching import group_truth, match_in_order, match_table
 from plr.metrics.refinement import compare, is_right
-from plr.metrics.scores import score_detections, score_records
+from plr.metrics.scores import group_truth, match_in_order, match_table, score_detections, score_records
 
 # Whole seconds in a short stretch give many ties and copies.
 spans = st.builds(lambda start, length: (start, start + length), st.integers(0, 20), st.integers(0, 12))

@@ -11,8 +11,14 @@ from plr.core.grid import TimeGrid
 from plr.schemas.base import parse
 from plr.schemas.records import Policy, Records, Scale
 from plr.timeline import stages
-from plr.timeline.class_priors import learn_class_priors, order_scores
-from plr.timeline.decoders import _best_runs, best_timeline, transition_matrix, viterbi
+from plr.timeline.decoders import (
+    _best_runs,
+    best_timeline,
+    learn_class_priors,
+    order_scores,
+    transition_matrix,
+    viterbi,
+)
 from plr.timeline.fit import Labelled, fit_posterior_policy, score_policy
 from plr.timeline.layer import SOURCE, given_evidence, records_of
 from plr.timeline.smoothing import Posteriors, fuse, lbsa_weights, moving_mean, moving_median

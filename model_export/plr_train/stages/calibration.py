@@ -14,8 +14,8 @@ from plr.engine.evidence import own_evidence
 from plr.engine.latent import Latent
 from plr.engine.manifest import Calibration, Logistic, ModelSpec
 from plr.engine.pipeline import Pipeline
-from plr.metrics.matching import match_table
 from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
+from plr.metrics.scores import match_table
 from plr.refining.candidates import Moved
 from plr.schemas.models import ConfidenceReport, EdgeReport, RecordReport, Report
 from plr.schemas.tasks import DEFAULT_TOLERANCE

@@ -13,7 +13,7 @@ from plr.core.progress import Progress
 from plr.engine.manifest import ModelSpec, Synthesis
 from plr.schemas.records import Policy
 from plr.settings import Device
-from plr.timeline.class_priors import learn_class_priors
+from plr.timeline.decoders import learn_class_priors
 from plr_train.data.dataset import Dataset
 from plr_train.data.videos import Folds, make_folds
 from plr_train.model import DETECTORS, Model

@@ -1,6 +1,5 @@
 """How much refining helped, and whether confidence means what it says."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,40 +36,36 @@ def compare(truth: Annotations, before: Annotations, after: Annotations) -> Comp
             f"the files before and after have different numbers of segments for {quoted(differing)}; "
             "give --before the file that was refined"
         )
-    numbers: dict[tuple[str, str | None], int] = {}
-    refined, groups = _number_groups(after, counts[0], numbers)
-    true, true_groups = _number_groups(truth, counts[0], numbers)
-    old, new = spans_of(_number_groups(before, counts[0], numbers)[0]), spans_of(refined)
+    true_rows, old_rows, new_rows = (
+        [(name, segment) for name in counts[0] if name in file for segment in file[name].segments or ()]
+        for file in (truth, before, after)
+    )
+    true, old, new = (spans_of([segment for _, segment in rows]) for rows in (true_rows, old_rows, new_rows))
     in_step = (tiou(old, new) > 0) | (old == new).all(axis=1)
     for name, own in zip(counts[0], np.split(in_step, np.cumsum([*counts[0].values()], dtype=int)), strict=False):
         if len(own) > 1 and own.mean() < 0.5:
             raise InputError(f"video {name!r} lists its segments in another order before and after; sort both alike")
-    meant, right = _find_meant(true_spans := spans_of(true), true_groups, old, new, groups)
+    meant, right = _find_meant(true, old, new, [(name, segment.label) for name, segment in new_rows + true_rows])
     if not (matched := meant < len(true)).any():
         raise InputError("no segment overlaps a true one of its class; check that the files are for the same labels")
-    scores = np.array([np.nan if s.score is None or is_unrefined(s) else s.score for s in refined])
+    scores = np.array([np.nan if s.score is None or is_unrefined(s) else s.score for _, s in new_rows])
     unmatched, scored = int((~matched).sum()), ~np.isnan(scores)
-    return Comparison(true_spans[meant[matched]], old[matched], new[matched], unmatched, scores[scored], right[scored])
-
-
-def _number_groups(
-    file: Annotations, videos: Iterable[str], numbers: dict[tuple[str, str | None], int]
-) -> tuple[list[Segment], IntArray]:
-    """The segments of `videos`, and a number for each one's video and class. `numbers` grows as they are met."""
-    rows = [(name, segment) for name in videos if name in file for segment in file[name].segments or ()]
-    groups = [numbers.setdefault((name, segment.label), len(numbers)) for name, segment in rows]
-    return [segment for _, segment in rows], np.array(groups, np.int64)
+    return Comparison(true[meant[matched]], old[matched], new[matched], unmatched, scores[scored], right[scored])
 
 
 def _find_meant(
-    true: FloatArray, true_groups: IntArray, old: FloatArray, new: FloatArray, groups: IntArray
+    true: FloatArray, old: FloatArray, new: FloatArray, groups: list[tuple[str, str | None]]
 ) -> tuple[IntArray, NDArray[np.bool_]]:
-    """-> the true span that each pair overlaps most, or `len(true)` for none, and whether the new span is right"""
+    """-> the true span that each pair overlaps most, or `len(true)` for none, and whether the new span is right
+
+    `groups` has the video and class of each pair, and then of each true span.
+    """
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     best_fit, meant, right = np.zeros(len(new)), np.full(len(new), len(true)), np.zeros(len(new), np.bool_)
     both = np.column_stack([np.minimum(old, new)[:, 0], np.maximum(old, new)[:, 1]])
     # By their ranks, the edges of all groups can be laid end to end without rounding.
     times, ranks = np.unique(np.concatenate([both, true]), return_inverse=True)
-    apart = ranks.reshape(-1, 2) + len(times) * np.concatenate([groups, true_groups])[:, None] * 1.0
+    apart = ranks.reshape(-1, 2) + len(times) * np.array([numbers[group] for group in groups], float)[:, None]
     for own, theirs, _ in overlapping_pairs(apart[: len(new)], apart[len(new) :]):
         near = true.take(theirs, axis=0)
         # Before and after have an equal say in which true segment was meant, so neither is favoured.

@@ -15,9 +15,8 @@ from plr.core.segments import check_order
 from plr.core.tables import find_table, read_text
 from plr.formats.files import read_annotations
 from plr.formats.options import FormatOptions
-from plr.metrics.matching import group_segments
 from plr.metrics.refinement import Comparison, auroc, calibration_error, change_in_tiou, compare, is_unrefined
-from plr.metrics.scores import Counts, bootstrap_interval, score_detections, score_records, total_by
+from plr.metrics.scores import Counts, bootstrap_interval, group_segments, score_detections, score_records, total_by
 from plr.schemas.inputs import ReportOptions
 
 log = logging.getLogger(__name__)

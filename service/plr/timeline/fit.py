@@ -9,7 +9,7 @@ import numpy as np
 from plr.core.annotations import Segment, Video
 from plr.metrics.scores import Counts, score_records
 from plr.schemas.records import Fusion, Policy
-from plr.timeline.class_priors import learn_class_priors
+from plr.timeline.decoders import learn_class_priors
 from plr.timeline.layer import SOURCE, Evidence, as_segments, records_of
 
 # The values to try for each field of a policy.

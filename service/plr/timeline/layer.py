@@ -13,8 +13,7 @@ from plr.inputs.signals.features import Trace
 from plr.schemas.records import Policy, Record, Records, Scale, Timeline
 from plr.schemas.replies import Interval
 from plr.timeline import stages
-from plr.timeline.class_priors import order_scores
-from plr.timeline.decoders import best_timeline, decode_durations, transition_matrix, viterbi
+from plr.timeline.decoders import best_timeline, decode_durations, order_scores, transition_matrix, viterbi
 from plr.timeline.smoothing import Posteriors, fuse, moving_mean, moving_median, odd_width
 from plr.timeline.stages import ScoredSpans
 
