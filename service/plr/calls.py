@@ -6,8 +6,7 @@ from typing import Any
 from plr.schemas.base import parse
 from plr.schemas.inputs import GridOptions, InputOptions
 from plr.schemas.records import Records, Timeline
-from plr.schemas.replies import Reply
-from plr.schemas.tasks import Detect, Refine, Task
+from plr.schemas.tasks import Detect, Refine, Reply, Task
 
 
 class TaskCalls:

@@ -19,14 +19,13 @@ from plr.core.errors import ConflictError, InputError, NotFoundError, PlrError, 
 from plr.inputs.arrays import to_npy
 from plr.inputs.kinds import VideoRecording
 from plr.inputs.recording import Recording
-from plr.schemas.base import parse
+from plr.schemas.base import Problem, parse
 from plr.schemas.inputs import GridOptions, InputOptions
 from plr.schemas.jobs import JobList, JobRequest, JobResult, JobStatus
 from plr.schemas.models import ModelInfo
 from plr.schemas.records import Records, Timeline
-from plr.schemas.replies import Problem, Reply
-from plr.schemas.tasks import Task
-from plr.settings import Settings
+from plr.schemas.tasks import Reply, Task
+from plr.settings import LOCAL_URL, Settings
 
 _ERRORS: dict[int, type[PlrError]] = {
     **dict.fromkeys((401, 403, 424), PlrError),
@@ -51,9 +50,7 @@ def _error(response: httpx.Response) -> PlrError:
 class Client(TaskCalls, AbstractContextManager["Client"]):
     """Wherever a call takes features, it also takes the id that `upload` returned."""
 
-    def __init__(
-        self, url: str = "http://127.0.0.1:8000", *, api_key: str | None = None, timeout: float = 600.0
-    ) -> None:
+    def __init__(self, url: str = LOCAL_URL, *, api_key: str | None = None, timeout: float = 600.0) -> None:
         """The key is PLR_API_KEY by default. A busy server is asked again for up to `timeout` seconds."""
         key = (Settings.load() if api_key is None else Settings.load(api_key=api_key or None)).key
         headers, self._timeout = {"Authorization": f"Bearer {key}"} if key else {}, timeout

@@ -15,8 +15,7 @@ from plr.inputs.kinds import ArrayRecording
 from plr.schemas.base import parse
 from plr.schemas.inputs import GridOptions, InputOptions, refuse_grid_alone
 from plr.schemas.records import Timeline
-from plr.schemas.replies import Reply
-from plr.schemas.tasks import Task
+from plr.schemas.tasks import Reply, Task
 from plr.settings import Device, Settings
 from plr.tasks import run
 

@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from plr.core.errors import SetupError, UnavailableError
 
+LOCAL_URL = "http://127.0.0.1:8000"
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["float32", "float16", "int8"]
 

@@ -15,8 +15,7 @@ from plr.refining.candidates import why_unmoved
 from plr.schemas.base import Identifier
 from plr.schemas.jobs import JobResult
 from plr.schemas.records import Records, Timeline
-from plr.schemas.replies import Reply
-from plr.schemas.tasks import Detect, Refine, Task
+from plr.schemas.tasks import Detect, Refine, Reply, Task
 from plr.timeline.layer import dropouts_of, policy_of, timeline
 
 # One recording leaves cores idle in its small operators and in Python, which a second one fills.

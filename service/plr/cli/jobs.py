@@ -7,8 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import plr
-from plr.cli.label import policy_fields
-from plr.cli.options import Changes, FileOut, LabelFps, PolicyName, To, with_options
+from plr.cli.options import Changes, FileOut, LabelFps, PolicyName, To, policy_fields, with_options
 from plr.cli.terminal import print_table, progress_bar
 from plr.core.errors import InputError
 from plr.formats.options import FormatOptions
@@ -18,13 +17,13 @@ from plr.labelling.remote import collect, upload_items, wait_for
 from plr.schemas.base import parse
 from plr.schemas.inputs import InputOptions, Selection
 from plr.schemas.jobs import JobStatus, TaskOptions, kind_of_task
+from plr.settings import LOCAL_URL
 
 jobs = Typer(help="Label many videos on a server. Uses PLR_API_KEY.", no_args_is_help=True, rich_markup_mode=None)
 
 Url = Annotated[str, Option("--url", envvar="PLR_URL", metavar="URL", help="The server.")]
 JobId = Annotated[str, Argument(metavar="JOB", help="The id that submit printed.")]
 Wait = Annotated[bool, Option("--wait", help="Show progress until the job ends.")]
-_LOCAL = "http://127.0.0.1:8000"
 
 
 @jobs.command()
@@ -43,7 +42,7 @@ def submit(
     out: Annotated[Path | None, Option(metavar="FILE", help="Wait, and write the results here.")] = None,
     to: To = None,
     key: Annotated[str | None, Option(metavar="TEXT", help="Idempotency key: repeating it makes no new job.")] = None,
-    url: Url = _LOCAL,
+    url: Url = LOCAL_URL,
 ) -> None:
     """Upload what the server lacks, start a job and print its id."""
     if (folder is None) == (features is None):
@@ -71,7 +70,7 @@ def status(
     job: Annotated[str | None, Argument(metavar="[JOB]", help="Default: the newest jobs.")] = None,
     wait: Wait = False,
     as_json: Annotated[bool, Option("--json", help="Print a JSON line for each job.")] = False,
-    url: Url = _LOCAL,
+    url: Url = LOCAL_URL,
 ) -> None:
     """Show how far a job has come, or list the jobs."""
     if wait and job is None:
@@ -88,7 +87,7 @@ def results(
     partial: Annotated[bool, Option("--partial", help="Write what an unfinished job has so far.")] = False,
     to: To = None,
     fps: LabelFps = None,
-    url: Url = _LOCAL,
+    url: Url = LOCAL_URL,
 ) -> None:
     """Write a job's labels to a file, and name the videos that failed."""
     output = Output(out, to, FormatOptions(fps), None)
@@ -100,7 +99,7 @@ def results(
 
 
 @jobs.command()
-def cancel(job: JobId, url: Url = _LOCAL) -> None:
+def cancel(job: JobId, url: Url = LOCAL_URL) -> None:
     """Run no more of a job's videos. Its results so far stay."""
     with plr.Client(url) as client:
         _print([client.cancel(job)], as_json=False)

@@ -1,19 +1,18 @@
 """`plr refine`, `plr detect` and `plr records`: a task over a folder, in this process."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from plr.cli.options import Changes, Features, FileOut, Model, OptionalModel, PolicyName, To, parse_changes
+from plr.cli.options import Changes, Features, FileOut, Model, OptionalModel, PolicyName, To, policy_fields
 from plr.cli.terminal import progress_bar
-from plr.core.errors import InputError, errors_about
-from plr.core.tables import read_text
+from plr.core.errors import InputError
 from plr.labelling.folder import Labelling
 from plr.labelling.posteriors import PosteriorFolders
 from plr.schemas.base import parse
 from plr.schemas.inputs import InputOptions, Selection
-from plr.schemas.records import Policy, Records
+from plr.schemas.records import Records
 from plr.schemas.tasks import Detect, Refine, RefineOptions
 
 
@@ -41,15 +40,6 @@ def detect(
     work = Labelling(features, inputs, chosen)
     with progress_bar():
         work.run(lambda _: task, model, work.output(out, to, model))
-
-
-def policy_fields(policy: str | None, changes: list[str] | None) -> tuple[dict[str, Any], Path | None]:
-    """--policy and --set as fields of a request -> those, and the file that was read"""
-    if not (policy and policy.lower().endswith(".json")):
-        return {"policy": parse_changes(changes)} | ({"preset": policy} if policy else {}), None
-    with errors_about(policy):
-        saved = parse(Policy, read_text(Path(policy)).encode())
-    return {"policy": saved.model_dump(mode="json", exclude_unset=True) | parse_changes(changes)}, Path(policy)
 
 
 def records(

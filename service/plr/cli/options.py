@@ -10,9 +10,11 @@ from typing import Annotated, Any
 from pydantic import BaseModel
 from typer import Option
 
-from plr.core.errors import InputError
+from plr.core.errors import InputError, errors_about
+from plr.core.tables import read_text
 from plr.schemas.base import parse
 from plr.schemas.inputs import Flag, flag_of
+from plr.schemas.records import Policy
 
 Model = Annotated[Path, Option("--model", metavar="MODEL", help="A model bundle, from plr train.")]
 OptionalModel = Annotated[Path | None, Option("--model", metavar="MODEL", help="A model bundle, from plr train.")]
@@ -41,7 +43,7 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
         for field, info in schema.model_fields.items():
             for flag in (mark for mark in info.metadata if isinstance(mark, Flag)):
                 usual = f" Default: {info.default}." if info.default else ""
-                option = Option(flag_of(field), metavar=flag.value or None, help=f"{info.description}{usual}")
+                option = Option(flag_of(field), metavar=flag or None, help=f"{info.description}{usual}")
                 # A file's name need not be valid Unicode, as a schema's text has to be.
                 given_as: Any = info.annotation if info.annotation in (bool, Path | None) else str
                 kind = Annotated[given_as | None, option]
@@ -70,3 +72,12 @@ def parse_changes(settings: list[str] | None) -> dict[str, Any]:
         except ValueError:
             changes[name] = value
     return changes
+
+
+def policy_fields(policy: str | None, changes: list[str] | None) -> tuple[dict[str, Any], Path | None]:
+    """--policy and --set as fields of a request -> those, and the file that was read"""
+    if not (policy and policy.lower().endswith(".json")):
+        return {"policy": parse_changes(changes)} | ({"preset": policy} if policy else {}), None
+    with errors_about(policy):
+        saved = parse(Policy, read_text(Path(policy)).encode())
+    return {"policy": saved.model_dump(mode="json", exclude_unset=True) | parse_changes(changes)}, Path(policy)

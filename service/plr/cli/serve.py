@@ -54,7 +54,7 @@ def worker(
     runner = Runner(Store(settings.store, loaded), settings)
     if metrics_port:
         start_http_server(metrics_port, metrics_host or "127.0.0.1")
-    ready = f"Working with model {loaded.info.model} on {loaded.info.device}, for {runner.store}"
+    ready = f"Working with model {loaded.info.model} on {loaded.info.device}, for {runner.store.blobs}"
     work_until_signalled(runner, settings, lambda: print(ready, flush=True))
 
 

@@ -35,12 +35,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def progress_bar() -> Iterator[None]:
     """Shows the progress of the work inside. Off a terminal, it prints a line every half minute."""
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, TaskID, TextColumn
-    from rich.progress import Progress as Bar
+    from rich.progress import MofNCompleteColumn, Progress, TaskID, TextColumn
 
     console = Console(stderr=True)
-    columns = (*Bar.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[note]}"))
-    bar = Bar(*columns, console=console, transient=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[note]}"))
+    bar = Progress(*columns, console=console, transient=True)
     tasks: dict[str, TaskID] = {}
     printed = time.monotonic()
 

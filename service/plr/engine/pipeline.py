@@ -17,8 +17,8 @@ from plr.engine.manifest import CHUNK_ROWS, ModelSpec
 from plr.engine.network import Network, Query, fixed_draws
 from plr.inputs.signals.features import Trace
 from plr.refining.candidates import Moved, awl_weight, unchanged, unusable
-from plr.schemas.replies import Interval, RefinedSegment
-from plr.schemas.tasks import DEFAULT_TOLERANCE, Detect, Refine
+from plr.schemas.base import Interval
+from plr.schemas.tasks import DEFAULT_TOLERANCE, Detect, Refine, RefinedSegment
 from plr.timeline.layer import decode_runs
 from plr.timeline.stages import ScoredSpans
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from plr.core.annotations import UNREFINED, Segment, Video
 from plr.schemas.jobs import JobResult
-from plr.schemas.replies import RefinedSegment
+from plr.schemas.tasks import RefinedSegment
 
 
 def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segment:

@@ -26,7 +26,7 @@ class Runner:
     """Runs one video at a time, so that a crash is charged to the video that caused it."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
-        self.store, self.ledger, self._studio = store, store.ledger, StudioTasks(store, settings)
+        self.store, self.ledger, self.studio = store, store.ledger, StudioTasks(store, settings)
         self._warn_once = lru_cache(maxsize=64)(log.warning)
         self._mark: str | None = None
         self._stopping = False
@@ -45,7 +45,8 @@ class Runner:
                 self._mark = None
                 return job
             except NotFoundError:
-                self._warn_once(f"Job {name} is not in {self.store}: it was deleted, or PLR_STORE is not the API's.")
+                where = self.store.blobs
+                self._warn_once(f"Job {name} is not in {where}: it was deleted, or PLR_STORE is not the API's.")
             except TooNewError as error:
                 self._warn_once(f"Job {name} is left for another worker: {error}")
             except OSError as error:
@@ -110,7 +111,7 @@ class Runner:
     def _label(self, job: Job, item: JobItem) -> JobResult:
         model, recordings = self.store.models.with_checksum(job.model), self.store.recordings
         if item.task:
-            return self._studio.pre_label(item, item.task, model)
+            return self.studio.pre_label(item, item.task, model)
         stored = item.features_id
         recording = None if stored is None else recordings.opened(stored, model, item, reuse=False)
         result = result_of(item.id, item.task_for(item.candidates), recording, model)

@@ -17,10 +17,10 @@ from plr.formats.label_studio import edges_of, kind_of, labels_of, seconds_of
 from plr.inputs.kinds import VideoRecording
 from plr.labelstudio.client import LabelStudio
 from plr.labelstudio.config import SNAP_MARK
+from plr.schemas.inputs import StoredRecording
 from plr.schemas.jobs import JobItem, JobResult, StudioTask
 from plr.schemas.records import Record
-from plr.schemas.replies import RefinedSegment, StoredRecording
-from plr.schemas.tasks import Candidate, Refine
+from plr.schemas.tasks import Candidate, Refine, RefinedSegment
 from plr.settings import Settings
 from plr.store import Store
 from plr.tasks import result_of, run
@@ -85,9 +85,7 @@ def _object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def pre_labels(
-    task: StudioTask, segments: Sequence[RefinedSegment | Record], model: str, seconds: float
-) -> dict[str, Any]:
+def pre_labels(task: StudioTask, segments: Sequence[RefinedSegment | Record], model: str, seconds: float) -> Result:
     """A prediction. Label Studio loses regions whose label its config lacks, and the ones after them."""
     result: list[Result] = []
     for segment in sorted(segments, key=lambda segment: segment.start):

@@ -70,14 +70,10 @@ class _Predict(BaseModel):
     context: _Results | None = Field(None, validation_alias=AliasPath("params", "context"))
 
 
-class _Project(BaseModel):
-    id: int
-    label_config: str = ""
-
-
 class _Event(BaseModel):
     action: str = ""
-    project: _Project | None = None
+    project: int | None = Field(None, validation_alias=AliasPath("project", "id"))
+    label_config: str = Field("", validation_alias=AliasPath("project", "label_config"))
     tasks: Any = None
 
 
@@ -123,7 +119,7 @@ async def predict(request: Request, served: Served, model: CurrentModel) -> dict
         sent = fields.context.result
         saved = [one.result for task in fields.tasks for one in (*task.annotations, *task.drafts)]
         region = region_to_snap(tasks[0], sent, saved) if tasks else None
-        result = without_marks(sent, region and await _snap_when_ready(tasks[0], region, sent, served, model))
+        result = without_marks(sent, region and await _snap(tasks[0], region, sent, served, model))
         return {"results": [{"result": result, "model_version": model.info.model}]}
     # An empty prediction would block the real one, so "not yet" is said with no results at all.
     if not tasks or not _answering.isdisjoint(keys := {(task.project, task.id) for task in tasks}):
@@ -141,8 +137,8 @@ async def predict(request: Request, served: Served, model: CurrentModel) -> dict
 @router.post("/webhook", include_in_schema=False)
 async def webhook(request: Request, later: BackgroundTasks, served: Served, model: CurrentModel) -> dict[str, str]:
     event = await _body(_Event, request, served, model)
-    if event.action == "TASKS_CREATED" and event.project:
-        tasks = _tasks(event.project.id, event.project.label_config, parse(_Created, {"tasks": event.tasks}).tasks)
+    if event.action == "TASKS_CREATED" and event.project is not None:
+        tasks = _tasks(event.project, event.label_config, parse(_Created, {"tasks": event.tasks}).tasks)
         for first in range(0, len(tasks), MAX_ITEMS):
             later.add_task(_queue, tasks[first : first + MAX_ITEMS], served, model)
     return {"status": "ok"}
@@ -156,7 +152,7 @@ def label_config(model: CurrentModel, fps: Annotated[float, Query(ge=1, le=1000)
 
 def _label_now(tasks: Sequence[StudioTask], served: Services, model: Model) -> list[dict[str, Any]]:
     """Nothing, unless the features of all are there."""
-    videos = [video for task in tasks if (video := served.studio.ready(task, model))]
+    videos = [video for task in tasks if (video := served.runner.studio.ready(task, model))]
     if len(videos) < len(tasks):
         return []
     return [
@@ -178,11 +174,10 @@ async def _queue(tasks: Sequence[StudioTask], served: Services, model: Model) ->
             return
 
 
-async def _snap_when_ready(
-    task: StudioTask, region: Result, sent: list[Result], served: Services, model: Model
-) -> Result | None:
+async def _snap(task: StudioTask, region: Result, sent: list[Result], served: Services, model: Model) -> Result | None:
+    """Waits a little for the video's features."""
     give_up = time.monotonic() + _PATIENCE_SECONDS
-    while not (ready := await to_thread.run_sync(served.studio.ready, task, model)):
+    while not (ready := await to_thread.run_sync(served.runner.studio.ready, task, model)):
         if time.monotonic() > give_up:
             return None
         await _queue([task], served, model)

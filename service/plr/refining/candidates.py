@@ -10,8 +10,8 @@ from plr.core.arrays import FloatArray, IntArray
 from plr.core.errors import InputError, quoted
 from plr.core.segments import check_interval
 from plr.refining.layout import keep_layout
-from plr.schemas.replies import Interval, RefinedSegment
-from plr.schemas.tasks import Candidate, Refine
+from plr.schemas.base import Interval
+from plr.schemas.tasks import Candidate, Refine, RefinedSegment
 
 
 def unusable(task: Refine, classes: Collection[str], extent: tuple[float, float]) -> dict[int, str]:

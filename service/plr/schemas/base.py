@@ -33,6 +33,15 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
+class Interval(BaseModel):
+    start: float
+    end: float
+
+
+class Problem(BaseModel):
+    detail: str = Field(description="The cause and the fix.")
+
+
 _PLAINER = {
     "extra_forbidden": "there is no such field; check its spelling, or leave it out",
     "finite_number": "give a finite number, not NaN or infinity",
@@ -71,9 +80,8 @@ def _stopping_early(node: Any, is_json: bool) -> Any:
             def first_keys(given: Any) -> Any:
                 if not isinstance(given, dict) or len(given) <= _MAX_KEYS_CHECKED:
                     return given
-                return {
-                    key: given[key] for key in (*islice(given, _MAX_KEYS_CHECKED), *model.model_fields) if key in given
-                }
+                keys = (*islice(given, _MAX_KEYS_CHECKED), *model.model_fields)
+                return {key: given[key] for key in keys if key in given}
 
             node["schema"] = core_schema.no_info_before_validator_function(first_keys, node["schema"])
     return node

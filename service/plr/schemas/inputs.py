@@ -1,10 +1,9 @@
-"""What a caller says about recordings and their files."""
+"""What a caller says about recordings and their files, and what the store says about an upload."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from plr.core.errors import InputError
 from plr.core.grid import GridRule, TimeGrid
@@ -16,11 +15,8 @@ _Positive = Annotated[Number, Field(gt=0)]
 _Rate = Annotated[Number, AfterValidator(lambda rate: TimeGrid.at(rate).rate)]
 
 
-@dataclass(frozen=True)
-class Flag:
-    """Marks a field that is also a command-line option. `value` stands for it in the help; a switch has none."""
-
-    value: str
+class Flag(str):
+    """Marks a field that is also a command-line option. The text stands for its value in the help, if it takes one."""
 
 
 def option(value: str, description: str, default: Any = None, **limits: Any) -> Any:
@@ -49,6 +45,17 @@ def refuse_grid_alone(grid: GridOptions, recording: object) -> None:
 
 class UploadOptions(GridOptions):
     field: str | None = option("NAME", "The column, tier, attribute or control that holds the classes.")
+
+
+class StoredRecording(BaseModel):
+    """An array's description has its features' shape and grid, and a video's its length."""
+
+    features_id: str = Field(description="Stands for the recording in any request or job.")
+    rows: int | None = None
+    width: int | None = None
+    rate: float | None = None
+    offset: float | None = None
+    seconds: float | None = None
 
 
 class ExtractOptions(UploadOptions):

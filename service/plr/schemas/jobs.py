@@ -10,11 +10,10 @@ from pydantic.json_schema import SkipJsonSchema
 
 from plr.core.annotations import TrainedOn
 from plr.core.errors import InputError, errors_about, quoted
-from plr.schemas.base import Identifier, parse
+from plr.schemas.base import Identifier, Interval, parse
 from plr.schemas.inputs import GridOptions, refuse_grid_alone
 from plr.schemas.records import Record, Records
-from plr.schemas.replies import Interval, RefinedSegment
-from plr.schemas.tasks import Candidates, Detect, Refine, RefineOptions, Task
+from plr.schemas.tasks import Candidates, Detect, Refine, RefinedSegment, RefineOptions, Task
 
 MAX_ITEMS = 100_000
 
@@ -137,6 +136,3 @@ class JobResult(BaseModel):
     error: str | None = None
     trained_on: TrainedOn | None = Field(default=None, description="Set if the model trained on a video with this id.")
     notes: JsonValue = None
-
-    def as_line(self) -> bytes:
-        return self.model_dump_json(exclude={name for name, value in self if value is None}).encode()

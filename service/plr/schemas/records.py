@@ -8,8 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field, JsonValue, PlainSerialize
 from plr.core.arrays import MAX_ROWS, FloatArray, as_features
 from plr.core.grid import TimeGrid
 from plr.core.names import BACKGROUND, clean, is_background
-from plr.schemas.base import Number, Share, Strict, parse
-from plr.schemas.replies import Interval
+from plr.schemas.base import Interval, Number, Share, Strict, parse
 
 MAX_CLASSES, MAX_SCALES = 1000, 8
 # Steps times the square of the classes.

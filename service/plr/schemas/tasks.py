@@ -1,12 +1,13 @@
-"""The tasks: what a caller can ask of a model. Each option is declared here, once, for every interface."""
+"""What a caller can ask of a model, and gets back. Each option is declared here, once, for every interface."""
 
+from operator import not_
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from plr.core.names import clean
-from plr.schemas.base import Identifier, Number, Share, Strict
+from plr.schemas.base import Identifier, Interval, Number, Share, Strict
 from plr.schemas.inputs import GridOptions, option
 from plr.schemas.records import Records
 
@@ -57,6 +58,30 @@ class Detect(_Weighted):
 
 
 Task = Refine | Detect | Records
+
+
+class RefinedSegment(BaseModel):
+    """The model's fields are null only in one that is marked `unrefined`."""
+
+    id: Identifier | None
+    start: float
+    end: float
+    label: str | None
+    predicted_label: str | None = Field(None, description="The class that the model finds likeliest.")
+    confidence: float | None = Field(None, description="The chance of the right class and a tIoU of 0.5 or more.")
+    mie: float | None = Field(None, description="Mean entropy of the votes over the classes and background, 0 to 1.")
+    weight: float | None = Field(None, description="exp((2 * progress - 1) * mie), a loss multiplier.")
+    start_std: float | None = None
+    end_std: float | None = None
+    original: Interval
+    unrefined: str | None = Field(None, exclude_if=not_, description="Why it could not be judged, if so.")
+
+
+class Reply(BaseModel):
+    model: str = Field(description="Identifies the model that answered.")
+    segments: list[RefinedSegment]
+    dropouts: list[Interval] = Field([], exclude_if=not_, description="Where a sensor gave nothing, if it ever did.")
+    unmoved: str | None = Field(None, exclude_if=not_, description="Why refining moved no edge, if it moved none.")
 
 
 class Source(GridOptions):

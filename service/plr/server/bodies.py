@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from io import SEEK_END, BytesIO
 from itertools import accumulate
 from tempfile import SpooledTemporaryFile
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 from anyio import to_thread
@@ -23,6 +23,9 @@ from plr.core.progress import check_cancelled
 from plr.server.guard import AT_END
 from plr.settings import Settings
 
+# By the names of their parts.
+Files = dict[str, IO[bytes]]
+
 MB = 2**20
 # Beyond its first MB, a body of unknown size, a larger one, or one that finds the room taken goes to a temporary file.
 _IN_MEMORY, _ROOM = 32 * MB, 128 * MB
@@ -36,12 +39,6 @@ _claims: dict[object, int] = {}
 # glibc gives each thread a heap of 64 MB or more, and what one frees serves no other. -8 is M_ARENA_MAX.
 if platform.libc_ver()[0] == "glibc":
     ctypes.CDLL(None).mallopt(-8, 2)
-
-
-class Body(NamedTuple):
-    json: bytes
-    # By the names of their parts.
-    files: dict[str, IO[bytes]]
 
 
 def _limited(request: Request, megabytes: int, advice: str) -> Request:
@@ -103,8 +100,8 @@ async def _read_json(request: Request, file: IO[bytes], megabytes: int, advice: 
     return file.read() if size <= MB else await to_thread.run_sync(file.read)
 
 
-def _media_type(request: Request) -> str:
-    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+def _is_form(request: Request) -> bool:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower() == "multipart/form-data"
 
 
 @asynccontextmanager
@@ -118,7 +115,7 @@ async def _spooled(request: Request) -> AsyncIterator[IO[bytes]]:
 
 
 def raw_body(request: Request, settings: Settings) -> AbstractAsyncContextManager[IO[bytes]]:
-    if _media_type(request) == "multipart/form-data":
+    if _is_form(request):
         raise HTTPException(415, "send the file as the whole body (curl --data-binary @file), not as a form")
     return _spooled(_limited_upload(request, settings))
 
@@ -153,28 +150,25 @@ async def json_body(request: Request, settings: Settings, advice: str) -> bytes:
         return await _read_json(request, file, settings.max_json_mb, advice)
 
 
-async def json_or_multipart(request: Request, settings: Settings, parts: Sequence[str]) -> Body:
-    """`parts` are the files that a form may have. They stay open until the request ends."""
-    if _media_type(request) != "multipart/form-data":
+async def json_or_multipart(request: Request, settings: Settings, parts: Sequence[str]) -> tuple[bytes, Files]:
+    """The JSON, and the files of a form, which may have `parts`. They stay open until the request ends."""
+    if not _is_form(request):
         advice = "send the features as an .npy file, in a multipart request or to POST /features"
         content = await json_body(request, settings, advice)
         if content.startswith(b"\x93NUMPY"):
             raise HTTPException(415, f"the body is an .npy file, not JSON; {advice}")
-        return Body(content, {})
+        return content, {}
     _no_query(request)
     form = await _form(request, settings)
     names = [name for name, _ in form.multi_items()]
     if len(set(names)) < len(names) or not set(names) <= {*parts, "request"}:
         raise InputError(f"the form has the parts {quoted(names)}; send a 'request' and one file of {quoted(parts)}")
-    files = {name: file for name in names if (file := _file(form, name))}
+    files: Files = {}
+    for name, part in form.items():
+        if isinstance(part, UploadFile):
+            files[name] = part.file._file  # type: ignore[attr-defined]
+        elif part:
+            raise InputError(f"the {name} part is text; send it as a file (curl -F {name}=@file)")
     fields = files.pop("request", BytesIO())
     content = await _read_json(request, fields, settings.max_json_mb, "leave the array out of the request part")
-    return Body(content or b"{}", files)
-
-
-def _file(form: FormData, name: str) -> IO[bytes] | None:
-    if not (part := form.get(name)):
-        return None
-    if isinstance(part, str):
-        raise InputError(f"the {name} part is text; send it as a file (curl -F {name}=@file)")
-    return part.file._file  # type: ignore[attr-defined]
+    return content or b"{}", files

@@ -116,9 +116,8 @@ class Guard:
             given.append(b64decode(token).partition(b":")[2] if scheme.lower() == "basic" else b"")
         if _PUBLIC.fullmatch(path) or any(compare_digest(text, self._key.encode()) for text in given):
             return None
-        if path == "/webhook" and compare_digest(
-            headers.get(WEBHOOK_HEADER, "").encode(), webhook_key(self._key).encode()
-        ):
+        hook_key = headers.get(WEBHOOK_HEADER, "").encode()
+        if path == "/webhook" and compare_digest(hook_key, webhook_key(self._key).encode()):
             return None
         detail = "the API key is missing or wrong; send the server's PLR_API_KEY as 'Authorization: Bearer KEY'"
         return _refusal(401, detail, {"WWW-Authenticate": "Bearer"})

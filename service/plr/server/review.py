@@ -104,9 +104,8 @@ def _download(content: bytes) -> Response:
                 archive.writestr(name, file)
         files = {"labels.zip": buffer.getvalue()}
     ((name, file),) = files.items()
-    return Response(
-        file, headers={"Content-Disposition": f"attachment; filename={name}"}, media_type="application/octet-stream"
-    )
+    headers = {"Content-Disposition": f"attachment; filename={name}"}
+    return Response(file, headers=headers, media_type="application/octet-stream")
 
 
 def add_review_routes(app: FastAPI, model: Path, settings: Settings) -> None:

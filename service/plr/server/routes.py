@@ -11,14 +11,13 @@ from plr.core.errors import InputError, NotFoundError
 from plr.engine.model import Model
 from plr.inputs.kinds import KINDS, ArrayRecording, VideoRecording
 from plr.inputs.recording import Recording
-from plr.schemas.base import parse
-from plr.schemas.inputs import InputOptions, UploadOptions, refuse_grid_alone
+from plr.schemas.base import Problem, parse
+from plr.schemas.inputs import InputOptions, StoredRecording, UploadOptions, refuse_grid_alone
 from plr.schemas.jobs import JobList, JobRequest, JobStatus
 from plr.schemas.models import ModelInfo
 from plr.schemas.records import Timeline
-from plr.schemas.replies import Problem, Reply, StoredRecording
-from plr.schemas.tasks import DEFAULT_TOLERANCE, DetectRequest, RecordsRequest, RefineRequest, Source
-from plr.server.bodies import MB, Body, json_body, json_or_multipart, raw_body
+from plr.schemas.tasks import DEFAULT_TOLERANCE, DetectRequest, RecordsRequest, RefineRequest, Reply, Source
+from plr.server.bodies import MB, Files, json_body, json_or_multipart, raw_body
 from plr.server.openapi import example_candidate, file_body, job_body, task_body
 from plr.server.services import CurrentModel, Served, Services
 from plr.tasks import Given, run
@@ -27,9 +26,9 @@ router = APIRouter()
 _Request = RefineRequest | DetectRequest | RecordsRequest
 
 
-def _recording(fields: Source, body: Body, served: Services, model: Model) -> Given:
+def _recording(fields: Source, files: Files, served: Services, model: Model) -> Given:
     options = InputOptions.of(fields)
-    given = [kind(body.files[kind.part], options) for kind in KINDS if kind.part in body.files]
+    given = [kind(files[kind.part], options) for kind in KINDS if kind.part in files]
     if fields.features is not None:
         given.append(ArrayRecording(fields.features, options))
     if len(given) + (fields.features_id is not None) > 1:
@@ -43,10 +42,10 @@ def _recording(fields: Source, body: Body, served: Services, model: Model) -> Gi
 
 async def _answer(schema: type[_Request], request: Request, served: Services, model: Model) -> Response:
     def answer() -> Reply | Timeline:
-        task = parse(schema, body.json)
-        return run(task, _recording(task, body, served, model), model)
+        task = parse(schema, content)
+        return run(task, _recording(task, files, served, model), model)
 
-    body = await json_or_multipart(request, served.settings, [kind.part for kind in KINDS])
+    content, files = await json_or_multipart(request, served.settings, [kind.part for kind in KINDS])
     return await served.reply(answer)
 
 

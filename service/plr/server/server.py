@@ -1,6 +1,7 @@
-"""The application, and a model behind a listening socket."""
+"""The application, its replies to errors, and the socket that it listens on."""
 
 import asyncio
+import logging
 import socket
 import threading
 from collections.abc import AsyncIterator, Iterator
@@ -9,20 +10,21 @@ from importlib.metadata import version
 from pathlib import Path
 
 import uvicorn
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
+from starlette.requests import ClientDisconnect
 
-from plr.core.errors import SetupError
+from plr.core.errors import ConflictError, InputError, NotFoundError, SetupError, TooNewError, UnavailableError
 from plr.engine.bundle import Bundle
 from plr.engine.model import Model
-from plr.jobs.queue import Queue
 from plr.jobs.runner import Runner
-from plr.jobs.worker import work
+from plr.jobs.worker import Queue, work
 from plr.labelstudio import routes as label_studio
-from plr.schemas.replies import Problem
+from plr.schemas.base import Problem, describe
 from plr.server.bodies import MB
-from plr.server.errors import add_error_handlers
 from plr.server.guard import Guard, is_loopback
 from plr.server.observe import Observe
 from plr.server.review import add_review_routes
@@ -31,11 +33,40 @@ from plr.server.services import Services
 from plr.settings import Settings
 from plr.store import Store
 
+log = logging.getLogger(__name__)
+
+# An error gets the first status that fits.
+_STATUSES: dict[type[Exception], int] = {
+    NotFoundError: 404,
+    ConflictError: 409,
+    TooNewError: 409,
+    InputError: 422,
+    RequestValidationError: 422,
+    UnavailableError: 424,
+    SetupError: 424,
+    ClientDisconnect: 400,
+    OSError: 507,
+}
+
+
+async def _error_reply(_: Request, error: Exception) -> JSONResponse:
+    """Every one is `{"detail": "one line"}`."""
+    match error:
+        case RequestValidationError():
+            detail = describe(error.errors())
+        case ClientDisconnect():
+            detail = "the upload was cut off; send it again"
+        case OSError():
+            log.error("Storage failed: %s", error)
+            detail = f"the server's storage failed ({error.strerror}); check PLR_STORE and TMPDIR"
+        case _:
+            detail = str(error)
+    return JSONResponse({"detail": detail}, next(code for kind, code in _STATUSES.items() if isinstance(error, kind)))
+
 
 def create_app(model: Model, settings: Settings, folder: Path) -> FastAPI:
     """`folder` is the model's."""
-    store = Store(settings.store, model, settings.cache_mb * MB)
-    runner = Runner(store, settings)
+    runner = Runner(Store(settings.store, model, settings.cache_mb * MB), settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
@@ -43,11 +74,12 @@ def create_app(model: Model, settings: Settings, folder: Path) -> FastAPI:
         async with Queue.open(settings) as queue, asyncio.TaskGroup() as group:
             if not settings.redis_url:
                 group.create_task(work(runner, queue, settings, stop))
-            yield {"services": Services(settings, store, queue, runner)}
+            yield {"services": Services(settings, queue, runner)}
             stop.set()
 
     app = FastAPIOffline(
         lifespan=lifespan,
+        exception_handlers=dict.fromkeys(_STATUSES, _error_reply),
         # Only so that /docs offers to send the key; `Guard` checks it.
         dependencies=[Depends(HTTPBearer(auto_error=False))] if settings.key else [],
         title="plr",
@@ -56,7 +88,6 @@ def create_app(model: Model, settings: Settings, folder: Path) -> FastAPI:
         responses={"4XX": {"model": Problem, "description": "The request cannot be used."}},
         swagger_ui_parameters={"validatorUrl": None},
     )
-    add_error_handlers(app)
     app.add_middleware(Guard, settings=settings)
     app.add_middleware(Observe)
     # /docs needs no key, so with one its example names no class.

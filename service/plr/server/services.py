@@ -8,21 +8,18 @@ from fastapi import Depends, Request, Response
 from pydantic import BaseModel
 
 from plr.engine.model import Model
-from plr.jobs.queue import Queue
 from plr.jobs.runner import Runner
-from plr.labelstudio.predictions import StudioTasks
+from plr.jobs.worker import Queue
 from plr.schemas.jobs import JobRequest, JobStatus
 from plr.settings import Settings
-from plr.store import Store
 
 # Enough that short requests pass a long one, and few enough to bound the memory in use.
 _WORKERS = 4
 
 
 class Services:
-    def __init__(self, settings: Settings, store: Store, queue: Queue, runner: Runner) -> None:
-        self.settings, self.store, self.queue, self.runner = settings, store, queue, runner
-        self.studio = StudioTasks(store, settings)
+    def __init__(self, settings: Settings, queue: Queue, runner: Runner) -> None:
+        self.settings, self.queue, self.runner, self.store = settings, queue, runner, runner.store
         # A large job takes many times its size in memory while it is checked.
         self._workers, self._one_job = CapacityLimiter(_WORKERS), CapacityLimiter(1)
 

@@ -11,6 +11,3 @@ class Store:
     def __init__(self, location: str, model: Model, cache_bytes: int = 0) -> None:
         self.blobs = blobs = Blobs(location)
         self.recordings, self.models, self.ledger = Recordings(blobs, cache_bytes), Models(blobs, model), Ledger(blobs)
-
-    def __str__(self) -> str:
-        return str(self.blobs)

@@ -235,7 +235,7 @@ class Ledger:
 
     def publish(self, job: Job, index: int, result: JobResult) -> bool:
         """-> whether this was the first outcome of an item that is still wanted"""
-        line = result.as_line()
+        line = result.model_dump_json(exclude={name for name, value in result if value is None}).encode()
         # An outcome's size is odd if it failed. A listing then counts both kinds, and one write decides the kind.
         line += b" " * ((len(line) + (result.error is not None)) % 2)
         return self.is_open(job) and self._blobs.write(job.outcome_key(index), line, once=True)

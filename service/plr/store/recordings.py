@@ -25,8 +25,7 @@ from plr.inputs.arrays import to_npy
 from plr.inputs.kinds import KINDS, ArrayRecording
 from plr.inputs.recording import MadeBy, Recording
 from plr.schemas.base import as_json
-from plr.schemas.inputs import GridOptions, InputOptions
-from plr.schemas.replies import StoredRecording
+from plr.schemas.inputs import GridOptions, InputOptions, StoredRecording
 from plr.store.blobs import Blobs, is_id
 
 # A recording that is only partly encoded keeps its file open, so it counts as at least this share of the cache.

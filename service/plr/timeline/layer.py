@@ -10,8 +10,8 @@ from plr.core.arrays import FloatArray
 from plr.core.errors import InputError, quoted
 from plr.core.names import BACKGROUND
 from plr.inputs.signals.features import Trace
+from plr.schemas.base import Interval
 from plr.schemas.records import Policy, Record, Records, Scale, Timeline
-from plr.schemas.replies import Interval
 from plr.timeline import stages
 from plr.timeline.decoders import best_timeline, decode_durations, order_scores, transition_matrix, viterbi
 from plr.timeline.smoothing import Posteriors, fuse, moving_mean, moving_median, odd_width
