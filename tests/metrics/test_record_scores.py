@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from plr.core.annotations import Segment, Video
+from plr.metrics.report import record_report
 from plr.metrics.scores import bootstrap_interval, score_records
 
 
@@ -37,6 +38,16 @@ def test_the_interval_is_the_percentile_bootstrap():
     means = np.random.default_rng(42).choice(values, (10_000, 300)).mean(axis=1)
 
     assert bootstrap_interval(values) == pytest.approx(np.percentile(means, [2.5, 97.5]), abs=1e-4)
+
+
+def test_false_positives_per_hour_do_not_depend_on_the_order_of_a_set():
+    durations = np.random.default_rng(0).uniform(1, 1000, 300).tolist()
+
+    def hourly(prefix):
+        found = {f"{prefix}{n}": Video([Segment(0, 1, "a")], duration=length) for n, length in enumerate(durations)}
+        return record_report({}, found, dict.fromkeys(found, "one user"))["false_positives_per_hour"]
+
+    assert len(set(map(hourly, "abcdefghij"))) == 1
 
 
 @pytest.fixture

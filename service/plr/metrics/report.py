@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Sequence
+from math import fsum
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -192,7 +193,7 @@ def record_report(truth: Annotations, predictions: Annotations, users: dict[str,
         "users": len(by_user),
         "mean_user_f1": fmean(user_f1 or [0]),
         "mean_user_f1_interval": bootstrap_interval(user_f1),
-        "false_positives_per_hour": 3600 * total.fp / sum(lengths) if lengths and min(lengths) > 0 else None,
+        "false_positives_per_hour": 3600 * total.fp / fsum(lengths) if lengths and min(lengths) > 0 else None,
         "per_class": {label: _figures(counts) for label, counts in scores.classes.items()},
     }
 
