@@ -8,8 +8,7 @@ from typer import Argument, Option
 from plr.cli.options import Changes, Features, FileOut, Model, OptionalModel, PolicyName, To, policy_fields
 from plr.cli.terminal import progress_bar
 from plr.core.errors import InputError
-from plr.labelling.folder import Labelling
-from plr.labelling.posteriors import PosteriorFolders
+from plr.labelling.folder import Labelling, PosteriorFolders
 from plr.schemas.base import parse
 from plr.schemas.inputs import InputOptions, Selection
 from plr.schemas.records import Records

@@ -41,11 +41,12 @@ def _recording(fields: Source, files: Files, served: Services, model: Model) -> 
 
 
 async def _answer(schema: type[_Request], request: Request, served: Services, model: Model) -> Response:
+    content, files = await json_or_multipart(request, served.settings, [kind.part for kind in KINDS])
+
     def answer() -> Reply | Timeline:
         task = parse(schema, content)
         return run(task, _recording(task, files, served, model), model)
 
-    content, files = await json_or_multipart(request, served.settings, [kind.part for kind in KINDS])
     return await served.reply(answer)
 
 
@@ -102,13 +103,13 @@ def delete(features_id: str, served: Served) -> None:
 @router.get("/videos/{features_id}/file", response_class=StreamingResponse)
 def video_file(features_id: str, served: Served) -> Response:
     """As it was uploaded."""
+    source = served.store.recordings.source(features_id, VideoRecording)
 
     def chunks() -> Iterator[bytes]:
         with source as file:
             file.seek(0)
             yield from iter(lambda: file.read(MB), b"")
 
-    source = served.store.recordings.source(features_id, VideoRecording)
     headers = {"X-Content-Type-Options": "nosniff"}
     return StreamingResponse(chunks(), headers=headers, media_type="application/octet-stream")
 
