@@ -148,6 +148,7 @@ def test_all_give_the_same_refusal(interfaces, video, task, array, options, caus
         ({"min_confidence": 0.5}, {"candidates": ROUGH}, "min_confidence"),
         ({}, {"candidates": ROUGH, "min_confidence": 0.5}, "item 'v': min_confidence"),
         ({"tolerance": 0.2}, {}, "tolerance"),
+        ({"records": {"min_confidence": 0}}, {"min_confidence": 0.9}, "min_confidence"),
         ({"progress": 1}, {"records": {}}, "progress"),
     ],
 )
@@ -165,6 +166,8 @@ def test_a_grid_is_refused_where_there_are_no_features(refiner, http):
         refiner.records(**fields)
 
     assert http.post("/records", json=fields).json()["detail"] == str(refusal.value)
+    job = {"rate": fields.pop("rate"), "items": [{"id": 1, "records": fields}]}
+    assert http.post("/jobs", json=job).json()["detail"] == str(refusal.value)
 
 
 @pytest.mark.parametrize(

@@ -205,3 +205,17 @@ def test_ctrl_c_stops_a_long_video_at_its_next_chunk(cli, demo, tmp_path, monkey
 
     assert (ran.error, (tmp_path / "found.csv").exists()) == (130, False)
     assert len(chunks) < 10
+
+
+@pytest.mark.parametrize("change", ["out=x", "runs=1", "rate=4"])
+def test_set_does_not_reach_the_commands_own_options(cli, change):
+    assert "--set is for the options of a preset" in cli("train", "a", "--features=f", "--out=m", "--set", change).error
+
+
+def test_annotations_of_other_videos_are_refused(run, tmp_path):
+    (tmp_path / "facts.json").write_text('{"elsewhere": {"fps": 30}}')
+
+    assert (
+        "describes none of"
+        in run("detect", "--annotations", tmp_path / "facts.json", "--out", tmp_path / "o.csv").error
+    )

@@ -1,6 +1,7 @@
 """`refine` gives back every row of a person's file, and says what it could not do."""
 
 import csv
+import json
 from itertools import pairwise
 
 import numpy as np
@@ -55,6 +56,27 @@ def test_odd_rows_come_back_unchanged_and_marked(refine, video, tmp_path):
     for row, (fields, cause) in zip(rows[3:], ODD.items(), strict=True):
         assert cause in row.pop("unrefined")
         assert tuple(filter(None, row.values())) == fields
+
+
+def test_a_jobs_results_keep_the_rows_of_a_video_without_a_file(cli, demo, url, tmp_path):
+    rough = write(tmp_path / "in.csv", [("test_01", 8, 18.8, "chop"), *ODD])
+    job = cli("jobs", "submit", demo.features, "--candidates", rough, "--url", url, "--out", tmp_path / "at once.csv")
+
+    cli("jobs", "results", job.out.strip(), "--url", url, "--out", tmp_path / "later.csv")
+
+    assert read(tmp_path / "later.csv") == read(tmp_path / "at once.csv")
+    assert read(tmp_path / "later.csv")[-1]["video"] == "nowhere"
+
+
+def test_label_studios_frames_are_not_cut_at_the_end_of_the_features(refine, tmp_path):
+    refine([("test_01", 8, 18.8, "chop"), ("test_01", 60, 120, "boil")], "--to", "label-studio", "--fps", 10)
+
+    (task,) = json.loads((tmp_path / "out.csv").read_text())
+    region = task["predictions"][0]["result"][1]
+    assert (region["value"]["ranges"], region["meta"]) == (
+        [{"start": 601, "end": 1200}],
+        {"unrefined": "unknown label 'boil'"},
+    )
 
 
 def test_a_damaged_feature_file_costs_only_its_own_rows(refine, video, tmp_path):

@@ -22,6 +22,8 @@ def here(demo, tmp_path, monkeypatch):
         np.savetxt(f"tables/{name}.csv", features, delimiter=",")
         np.savetxt(f"chances/{name}.csv", [[0.9, 0.1], [0.2, 0.8]], delimiter=",")
         Path(f"labels/{name}.txt").write_text("background\n" * 8 + "chop\n" * 9)
+    shutil.copytree("labels", "mixed")
+    Path("mixed/other.eaf").touch()
     Path("rough.csv").write_text("video,start,end,label\na,8,18.8,chop\n")
     Path("ids.txt").write_text("a\n")
     Path("policy.json").write_text("{}")
@@ -52,6 +54,7 @@ RUN = "--model model --features features"
         "records --posteriors chances --classes background,a --out chances/b.csv",
         "records --posteriors chances --classes background,chop --fit rough.csv --out rough.csv",
         "convert labels labels/b.txt --fps 1 --to csv",
+        "convert mixed mixed/a.txt --from frames --fps 1 --to csv",
         "jobs submit features --videos ids.txt --out ids.txt --to csv",
         f"detect {RUN} --to frames --fps 1 --out labels",
         "convert rough.csv labels --to frames --fps 1",
@@ -123,9 +126,11 @@ def test_a_failed_job_leaves_the_earlier_output(cli, here, url):
     all_fail = cli(*submit, "--records", "--set", "decoder=viterbi", "--set", "mean_seconds=600")
     assert not Path("r.partial.csv").exists()
     Path("features/b.npy").write_text("damaged")
+    Path("r.partial.csv").write_text("mine")
     one_fails = cli(*submit)
 
     assert "0 succeeded, 2 failed" in all_fail.error
     assert "1 succeeded, 1 failed" in one_fails.error
     assert Path("r.csv").read_text() == earlier
-    assert earlier.startswith(Path("r.partial.csv").read_text())
+    assert Path("r.partial.csv").read_text() == "mine"
+    assert earlier.startswith(Path("r.partial1.csv").read_text())

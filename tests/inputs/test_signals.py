@@ -193,7 +193,7 @@ def test_the_real_watch_files(real_data, cli, tmp_path):
 
     assert [s.label for s in labels.segments[:4]] == ["SEATED", "STANDING_UP", "WALKING", "TURNING"]
     assert len(np.load(tmp_path / "s11_02_sw.npy")) == round(2.5 * labels.duration)
-    assert "x_acc, y_acc, z_acc, x_gyro, y_gyro, z_gyro." in run.notes
+    assert "x_acc, y_acc, z_acc, x_gyro, y_gyro, z_gyro)" in run.notes
     assert "warning" not in run.notes
 
 
@@ -237,7 +237,7 @@ def test_a_coarse_or_constant_measurement_is_a_channel(name, cell_of):
     assert opened(with_column(name, cell_of, repeats=4)).channels(None) == ["ax", "ay", "az", name]
 
 
-@pytest.mark.parametrize(("second", "channels"), [(1, "ax, ay, az, exercise."), (2, "ax, ay, az.")])
+@pytest.mark.parametrize(("second", "channels"), [(1, "(ax, ay, az, exercise)"), (2, "(ax, ay, az)")])
 def test_a_class_that_fills_a_recording_shows_in_the_other_files(cli, tmp_path, second, channels):
     motion.write(tmp_path / "in/a.csv", with_column("exercise", lambda n: 1))
     motion.write(tmp_path / "in/b.csv", with_column("exercise", lambda n: second))

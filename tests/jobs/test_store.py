@@ -2,6 +2,7 @@
 
 import errno
 import io
+import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,8 @@ import plr
 import plr_train
 from helpers import TINY, npy, serving, spans, until
 from plr.inputs.kinds import ArrayRecording, SignalRecording
+from plr.inputs.recording import ModelInput
+from plr.schemas.inputs import GridOptions
 from plr.schemas.jobs import JobRequest, JobResult
 from plr.store import Store
 from plr.store.blobs import Blobs
@@ -58,6 +61,31 @@ def test_stored_features_of_one_model_are_refused_to_another(sensor_models, tmp_
     assert first.detect(recordings.opened(stored, first)) == first.detect(SIGNAL)
     with pytest.raises(plr.InputError, match="made for another model"):
         recordings.opened(stored, later)
+    # Format 1 did not say which model an array was for, but its rate does.
+    about = tmp_path / "features" / f"{stored}.json"
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"made_by": None}))
+    with pytest.raises(plr.InputError, match="give it the signal itself"):
+        recordings.opened(stored, later)
+
+
+def test_stored_samples_take_their_uploads_grid_back_and_become_features_once(sensor_models, tmp_path):
+    first, recordings = sensor_models[0], Store(str(tmp_path), sensor_models[0]).recordings
+    stored = recordings.put(ArrayRecording(io.BytesIO(npy(SIGNAL))), first)
+
+    video = recordings.opened(stored.features_id, first, GridOptions(rate=stored.rate, offset=stored.offset))
+
+    assert first.detect(video) == first.detect(SIGNAL)
+    assert len(files(tmp_path / "features" / stored.features_id)) == 1
+    recordings.delete(stored.features_id)
+    assert files(tmp_path) == []
+
+
+def test_one_array_has_an_id_of_its_own_for_each_model_that_names_its_columns():
+    array = ArrayRecording(io.BytesIO(npy(np.ones((4, 2)))))
+
+    ids = {array.settled(ModelInput(made_by=names)).content_id() for names in (None, ("a", "b"), ("b", "a"))}
+
+    assert len(ids) == 3
 
 
 def test_a_label_in_a_signals_last_partial_row_is_judged_and_not_cut(sensor_models):

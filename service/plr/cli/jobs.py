@@ -62,7 +62,7 @@ def submit(
             status = client.submit(upload_items(client, work), idempotency_key=key, **fields)
         print(status.id, flush=True)
         if output or wait:
-            collect(client, _wait(client, status.id), output, work)
+            collect(client, _wait(client, status.id), output, work.given)
 
 
 @jobs.command()
@@ -95,7 +95,7 @@ def results(
         now = _wait(client, job) if wait else client.status(job)
         if now.unfinished and not partial:
             raise InputError(f"the job is still {now.state}; give --wait, or --partial for the results so far")
-        collect(client, now, output, None)
+        collect(client, now, output, {})
 
 
 @jobs.command()

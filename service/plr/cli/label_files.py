@@ -10,7 +10,7 @@ from typer import Argument, Option
 from plr.cli.options import LabelFps
 from plr.cli.terminal import print_table, printable
 from plr.core.errors import InputError, quoted
-from plr.formats.files import read_annotations
+from plr.formats.files import label_files, read_annotations
 from plr.formats.options import FormatOptions
 from plr.labelling.output import Output
 from plr.metrics.report import build_report
@@ -43,7 +43,7 @@ def convert(
         raise InputError(f"--media is {media!r}; put {{}} where the id goes, as in /data/local-files/?d=clips/{{}}.mp4")
     options = FormatOptions(fps, field, media, fps_field)
     videos = read_annotations(source, options, format=from_)
-    output = Output(out, to, options, source)
+    output = Output(out, to, options, source, *label_files(source, from_))
     holds_all = output.format.startswith(("activitynet-database", "label-studio"))
     if not holds_all and (unlabelled := [name for name, video in videos.items() if video.segments is None]):
         log.warning("Left out, as they are unlabelled and this format would call them empty: %s.", quoted(unlabelled))

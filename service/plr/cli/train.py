@@ -10,7 +10,7 @@ import plr_train
 from plr.cli.options import Changes, Features, ModelOut, parse_changes
 from plr.cli.terminal import print_table, progress_bar
 from plr.core.annotations import Video
-from plr.core.errors import InputError, PlrError
+from plr.core.errors import InputError, PlrError, quoted
 from plr.engine.manifest import ModelSpec
 from plr.inputs.folder import RecordingFolder
 from plr.inputs.recording import NewModel
@@ -29,8 +29,8 @@ def extract(
     model: Annotated[Path | None, Option("--model", metavar="MODEL", help="Extract as this model does.")] = None,
 ) -> None:
     """Turn videos or sensor signals into features. Videos that are done already are not done again."""
-    if model and (making.model_fields_set or inputs.rate):
-        raise InputError("--model has its own encoder, size, channels and rate; give it alone")
+    if model and (making.model_fields_set or inputs.rate or inputs.offset is not None):
+        raise InputError("--model has its own encoder, size, channels, rate and offset; give it alone")
     folder, faults = RecordingFolder(source, InputOptions.of(inputs), out), dict[str, str]()
     if inputs.field and "field" not in folder.kind.takes:
         raise InputError("--field names a column of signals' tables; leave it out")
@@ -66,8 +66,11 @@ def train(
     """Train a model and export it. The same command resumes a run that was stopped."""
     chosen = {"detector": detector, "method": method, "seed": seed, "preset": preset, "runs": runs}
     options: dict[str, Any] = dict(selection) | dict(inputs) | dict(making) | chosen
+    changed = parse_changes(changes)
+    if own := changed.keys() & {*options, "labels", "features", "out"} - {"detector", "method", "seed"}:
+        raise InputError(f"--set is for the options of a preset, and {quoted(own)} is none; see plr train --help")
     with progress_bar():
-        trained = plr_train.train(annotations, features, out, **options | parse_changes(changes))
+        trained = plr_train.train(annotations, features, out, **options | changed)
     print_report(trained)
 
 

@@ -53,7 +53,7 @@ def label_files(path: Path, format: str | None = None) -> list[Path]:
     by_ending = {end: [file for file in files if file.suffix.lower() == end] for end in (".eaf", ".txt")}
     if format is None:
         return by_ending[".eaf"] or signal_tables(path) or by_ending[".txt"]
-    return signal_tables(path) if format == "signal" else by_ending[_FOLDERS[format]]
+    return by_ending[_FOLDERS[format]] if format in _FOLDERS else signal_tables(path)
 
 
 def format_of(path: Path) -> str:

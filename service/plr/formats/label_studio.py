@@ -232,10 +232,10 @@ def _new_record(name: str, video: Video, options: FormatOptions, kind: Kind, pla
         data = {key: video.link or (name if name_in_url(name) == name else "/" + quote(name, safe=""))}
     if video.segments is None:
         return {"data": data} if place else data
-    values = [
-        edges_of(s.start, s.end, _frame_rate(kind, options), video.duration) | {kind: [s.label] if s.label else []}
-        for s in video.segments
-    ]
+    fps, values = _frame_rate(kind, options) if video.segments else None, []
+    for segment in video.segments:
+        edges = edges_of(segment.start, segment.end, fps, None if UNREFINED in segment.extra else video.duration)
+        values.append(edges | {kind: [segment.label] if segment.label else []})
     if place is None:
         return data | {control: values}
     ids = [str(segment.extra.get("id", "")) for segment in video.segments]
@@ -244,7 +244,7 @@ def _new_record(name: str, video: Video, options: FormatOptions, kind: Kind, pla
     result = [
         {"id": id_, "from_name": control, "to_name": target, "type": kind, "value": value}
         | ({} if segment.score is None else {"score": segment.score})
-        | ({"meta": {"review": segment.extra["review"]}} if "review" in segment.extra else {})
+        | ({"meta": meta} if (meta := {k: v for k, v in segment.extra.items() if k in ("review", UNREFINED)}) else {})
         for id_, segment, value in zip(ids, video.segments, values, strict=True)
     ]
     return {"data": data, place: [{"result": result}]}

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from plr.core.annotations import UNREFINED, Segment, Video
-from plr.schemas.jobs import JobResult
+from plr.schemas.jobs import JobItem, JobResult
 from plr.schemas.tasks import RefinedSegment
 
 
@@ -41,7 +41,7 @@ def notes_for(video: Video, sources: Sequence[Segment]) -> dict[str, Any]:
     return {"carried": []}
 
 
-def notes_of(result: JobResult) -> dict[str, Any]:
+def notes_of(result: JobItem | JobResult) -> dict[str, Any]:
     return result.notes if isinstance(result.notes, dict) else {}
 
 
@@ -54,13 +54,17 @@ def names_of(results: Sequence[JobResult]) -> list[str]:
 
 def as_video(result: JobResult, given: Video | None = None) -> Video:
     """`given` holds its candidates, if they are at hand. Otherwise the result's notes stand in for them."""
+    notes, refined = notes_of(result), result.segments or []
+    # Why its file was never uploaded, which the server could not know.
+    if refused := notes.get("refused"):
+        refined = [segment.model_copy(update={"unrefined": str(refused)}) for segment in refined]
     if given and result.error:
         return replace(given, segments=[_marked(source, result.error) for source in given.segments or ()])
     if given:
-        segments = list(map(as_segment, result.segments or (), given.segments or ()))
-        duration = given.duration or result.duration
+        segments = list(map(as_segment, refined, given.segments or ()))
+        # Writers cut at the duration, and an edge that stayed may lie beyond the last row of features.
+        duration = given.duration or max([result.duration or 0, *(s.end for s in refined if not s.unrefined)]) or None
         return replace(given, segments=segments, duration=duration, trained_on=result.trained_on)
-    notes, refined = notes_of(result), result.segments or []
     try:
         carried = zip((s.original for s in refined), notes["carried"] or [(None, {})] * len(refined), strict=True)
         sources = [Segment(old.start, old.end, None, score, dict(extra)) for old, (score, extra) in carried]

@@ -72,7 +72,7 @@ class ArrayRecording(Recording):
 
     def settled(self, wanted: ModelInput) -> Self:
         if not self.is_raw(wanted):
-            return self.on_grid(self.features(wanted).grid)
+            return replace(self.on_grid(self.features(wanted).grid), made_by=wanted.made_by)
         rate = self.options.sample_rate or self.options.rate or wanted.signal_spec().sample_rate
         return replace(self, options=InputOptions(sample_rate=rate, offset=self.options.offset))
 
@@ -133,9 +133,9 @@ class SignalRecording(Recording):
 
     def describe(self, wanted: ModelInput) -> dict[str, float]:
         """Its samples are read only when they are used."""
-        wanted.signal_spec()
+        names = wanted.signal_spec().names
         with self.opened() as file:
-            self._table(file)
+            self._table(file).layout.columns(names)
         return {}
 
     def _table(self, file: IO[bytes]) -> SignalTable:
@@ -171,5 +171,5 @@ KINDS: tuple[type[Recording], ...] = (ArrayRecording, VideoRecording, SignalReco
 def _signal_input(recording: Recording, signal: Signal, new: NewModel) -> ModelInput:
     options = recording.options
     spec = signal_spec_for(signal, options.rate, options.sample_rate, new.label_lengths_s, new.keeps_samples)
-    log.info("Reading signals of %s%s.", spec, f": {', '.join(spec.names)}" if spec.names else "")
+    log.info("Reading signals of %s.", spec)
     return ModelInput(grid=spec.grid, made_by=spec)

@@ -122,8 +122,8 @@ class Recording:
         if wanted.grid and not wanted.any_rate:
             rows_at(wanted.grid.rate, len(values), grid)
         made_by = wanted.made_by
-        if isinstance(made_by, SignalFeatureSpec) and made_by.keeps_samples and not np.isclose(grid.rate, made_by.rate):
-            raise InputError(f"this model's features have {made_by.rate:g} rows a second; give it the signal")
+        if isinstance(made_by, SignalFeatureSpec) and not np.isclose(grid.rate, made_by.rate):
+            raise InputError(f"this model makes {made_by.rate:g} rows a second of a signal; give it the signal itself")
         return Features(values, grid, columns)
 
     def read(self, wanted: ModelInput) -> Rows:
@@ -156,6 +156,7 @@ class Recording:
         options = self.options
         if options.rate:
             digest = hashlib.sha256(struct.pack("<2d", options.rate, options.offset))
+            digest.update(repr(self.made_by).encode() if self.made_by else b"")
         else:
             digest = hashlib.sha256((self.part + (options.model_dump_json() if options.given() else "")).encode())
         with self.opened() as file:
@@ -217,6 +218,6 @@ def _check_made_alike(found: MadeBy | None, wanted: MadeBy | None) -> None:
         alike = not found or not wanted or found == wanted
     if not alike:
         raise InputError(
-            f"these features were made for another model, from {found!s:.120}, and not as this one makes its "
-            f"own from {wanted!s:.120}; give it the recording itself, or run plr extract with --model"
+            f"these features were made for another model, from {found!s:.200}, and not as this one makes its "
+            f"own from {wanted!s:.200}; give it the recording itself, or run plr extract with --model"
         )

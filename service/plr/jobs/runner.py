@@ -10,6 +10,7 @@ from prometheus_client import Counter, Histogram
 from plr.core.errors import BundleError, InputError, NotFoundError, SetupError, TooNewError, UnavailableError
 from plr.inputs.kinds import VideoRecording
 from plr.labelstudio.predictions import StudioTasks
+from plr.refining.candidates import unchanged
 from plr.schemas.jobs import JobItem, JobResult
 from plr.settings import Settings
 from plr.store import Store
@@ -20,6 +21,12 @@ log = logging.getLogger(__name__)
 
 _VIDEOS = Counter("plr_job_videos", "Videos whose outcome this process published.", ["outcome"])
 _SECONDS = Histogram("plr_job_video_seconds", "Time of one attempt at a video.")
+
+
+def _refused(item: JobItem, cause: str) -> JobResult:
+    if item.keep_unusable and item.candidates is not None:
+        return JobResult(id=item.id, notes=item.notes, segments=[unchanged(one, cause) for one in item.candidates])
+    return JobResult(id=item.id, notes=item.notes, error=cause)
 
 
 class Runner:
@@ -84,7 +91,9 @@ class Runner:
                     result = self._label(job, item)
             except (TooNewError, UnavailableError):
                 raise
-            except (InputError, BundleError, SetupError) as error:
+            except InputError as error:
+                result = _refused(item, str(error))
+            except (BundleError, SetupError) as error:
                 result = JobResult(id=item.id, notes=item.notes, error=str(error))
             except Exception as error:
                 if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -35,7 +35,7 @@ class Labelling:
     def __init__(
         self, features: Path, options: InputOptions, selection: Selection, candidates: Path | None = None
     ) -> None:
-        self.folder, self._selection, self._source = RecordingFolder(features, options), selection, candidates
+        self.folder, self.selection, self._source = RecordingFolder(features, options), selection, candidates
         self.formats = formats = FormatOptions.of(options, self.folder.kind)
         self.given: Annotations = read_annotations(candidates, formats) if candidates else {}
         self.candidates = only_labelled(self.given)
@@ -53,17 +53,18 @@ class Labelling:
         found = self.folder.stems(chosen, selection.skip_missing, quiet=keeps_missing)
         if chosen and not found:
             raise NotFoundError(f"{self.folder} has no feature file for {quoted(chosen)}; check --features")
-        cause = f"{self.folder} has no feature file for it"
-        self.missing = [JobResult(id=name, error=cause) for name in chosen if keeps_missing and name not in found]
+        if selection.annotations and found and not any(map(ids.find, found)):
+            raise InputError(f"{selection.annotations} describes none of {quoted(found)}; check its ids")
         # The frame rate and the duration of each chosen video, where they are known.
         self.facts = {name: described.get(ids.find(name) or "", Video(None)) for name in found}
         # Why each of them that cannot be used cannot.
-        self.faults: dict[str, str] = {}
+        missing = (name for name in chosen if keeps_missing and name not in found)
+        self.faults = dict.fromkeys(missing, f"{self.folder} has no feature file for it")
         # False where the folder holds posteriors, and so only names the recordings.
         self.has_features = True
 
     def _chosen(self, described: Annotations) -> list[str]:
-        listed, subset = self._selection.videos, self._selection.subset
+        listed, subset = self.selection.videos, self.selection.subset
         names = read_ids(listed) if listed else self.folder.names
         if self._source or subset is not None:
             among, place = (self.candidates, "the candidates") if self._source else (described, f"subset {subset!r}")
@@ -71,8 +72,8 @@ class Labelling:
         return names
 
     def output(self, out: Path, to: str | None, model: Path | None, *other_inputs: Path | None) -> Output:
-        described = self._selection.annotations
-        inputs = [*self.folder.files, self._selection.videos, *(label_files(described) if described else ())]
+        described = self.selection.annotations
+        inputs = [*self.folder.files, self.selection.videos, *(label_files(described) if described else ())]
         inputs += bundle_files(model) if model else ()
         output = Output(out, to, self.formats, self._source, *inputs, *other_inputs)
         output.expect({name: self.given.get(name, Video(None)) for name in self.facts})
@@ -91,10 +92,10 @@ class Labelling:
     def run(self, task_for: Callable[[str], Task], model: Path | None, output: Output) -> None:
         """Label the recordings and write the results."""
         loaded = Refiner.load(model) if model else None
-        go_on = bool(self._source) or self._selection.skip_missing
+        go_on = bool(self._source) or self.selection.skip_missing
         arrays = self.arrays(self.facts, loaded.input, go_on=go_on) if loaded and self.has_features else None
         results = run_each(dict.fromkeys(self.facts) if arrays is None else arrays, task_for, loaded, go_on=go_on)
-        results += [*self.missing, *(JobResult(id=name, error=cause) for name, cause in self.faults.items())]
+        results += [JobResult(id=name, error=cause) for name, cause in self.faults.items()]
         if not self._source:
             if all(result.error for result in results):
                 raise InputError(str(results[0].error))

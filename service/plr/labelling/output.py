@@ -1,5 +1,6 @@
 """A command's file or folder of labels. It takes the place of nothing that the command reads or a person made."""
 
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from plr.core.errors import InputError
 from plr.core.files import refuse_others_files, refuse_overwriting, write_files, write_folder
 from plr.formats.files import files_to_write, format_of, label_files, output_format
 from plr.formats.options import FormatOptions
-from plr.formats.replies import as_video, names_of, notes_of
+from plr.formats.replies import as_video, names_of
 from plr.schemas.jobs import JobResult
 
 log = logging.getLogger(__name__)
@@ -53,9 +54,8 @@ class Output:
         """
         videos = {name: video for name, video in candidates.items() if video.segments is None}
         for name, result in zip(names_of(results), results, strict=True):
-            error = result.error and notes_of(result).get("refused", result.error)
-            if name in candidates or not error:
-                videos[name] = as_video(result.model_copy(update={"error": error}), candidates.get(name))
+            if name in candidates or not result.error:
+                videos[name] = as_video(result, candidates.get(name))
         rows = [(name, segment) for name, video in videos.items() for segment in video.segments or ()]
         causes = [(name, str(segment.extra[UNREFINED])) for name, segment in rows if UNREFINED in segment.extra]
         if causes and len(causes) == len(rows):
@@ -64,7 +64,9 @@ class Output:
             return
         if failed and self.path.exists():
             log.warning("%s is left as it was, since the run failed.", self.path)
-            self.path = self.path.with_name(f"{self.path.stem}.partial{self.path.suffix}")
+            marks = (f".partial{number or ''}" for number in itertools.count())
+            places = (self.path.with_stem(self.path.stem + mark) for mark in marks)
+            self.path = next(place for place in places if not place.exists())
         self.write({name: videos[name] for name in (*candidates, *videos) if name in videos})
         _explain(results, causes, len(rows))
 
@@ -76,8 +78,7 @@ class Output:
 
 def _explain(results: Sequence[JobResult], causes: list[tuple[str, str]], rows: int) -> None:
     if causes:
-        count = len(causes)
-        log.warning("%d of %d segments could not be judged, and are unchanged and marked %r.", count, rows, UNREFINED)
+        log.warning("%d of %d segments could not be judged, and are unchanged.", len(causes), rows)
     for (name, cause), times in Counter(causes).most_common(5):
         log.warning("%d in video %r: %s.", times, name, cause)
     if unmoved := Counter(result.unmoved for result in results if result.unmoved):

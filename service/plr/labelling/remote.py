@@ -2,11 +2,13 @@
 
 import logging
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import PydanticSerializationError
 
-from plr.core.errors import InputError, PlrError, UnavailableError, errors_about, quoted, try_each
+from plr.core.annotations import Annotations
+from plr.core.errors import InputError, PlrError, UnavailableError, errors_about, try_each
 from plr.core.progress import counted, show_progress
 from plr.formats.replies import notes_for, notes_of
 from plr.inputs.folder import warn_of_dropouts
@@ -29,7 +31,8 @@ def upload_items(client: "Client", work: Labelling) -> list[JobItem]:
     """Sends what the server lacks. A file that is refused becomes an item that fails, so the job accounts for all."""
     if len(work.facts) > MAX_ITEMS:
         raise InputError(f"there are {len(work.facts):,} videos and a job takes {MAX_ITEMS:,}; choose with --videos")
-    items, wanted, faults = {name: _item(name, work) for name in work.facts}, ModelInput.of(client.info), work.faults
+    wanted, faults = ModelInput.of(client.info), work.faults
+    items = {name: _item(name, work) for name in (*work.facts, *faults)}
     work.folder.kind.refuse_unused(work.folder.options.given())
 
     def if_raw(name: str) -> Recording | None:
@@ -45,12 +48,15 @@ def upload_items(client: "Client", work: Labelling) -> list[JobItem]:
 
     raw = try_each(work.facts, if_raw, faults)
     arrays = work.arrays({name: work.facts[name] for name in raw if not raw[name]}, wanted, go_on=True)
+    arrays = {name: replace(array, made_by=wanted.made_by) for name, array in arrays.items()}
     recordings = {name: recording for name in raw if (recording := raw[name] or arrays.get(name))}
     if not (sent := try_each(counted("uploading", recordings), upload, faults)):
         raise InputError(next(iter(faults.values()), "there are no videos to label"))
     for name, cause in faults.items():
-        log.warning("Video %r will fail: %s", name, cause)
-        items[name].notes = {"refused": cause}
+        log.warning("Video %r cannot be used: %s", name, cause)
+        items[name].notes = notes_of(items[name]) | {"refused": cause}
+        if work.selection.skip_missing and not work.candidates:
+            del items[name]
     log.info("Uploaded %d files; the server had %d already.", sum(sent.values()), len(sent) - sum(sent.values()))
     return list(items.values())
 
@@ -82,7 +88,7 @@ def wait_for(client: "Client", job: str) -> JobStatus:
     return status
 
 
-def collect(client: "Client", status: JobStatus, output: Output | None, work: Labelling | None) -> None:
+def collect(client: "Client", status: JobStatus, output: Output | None, candidates: Annotations) -> None:
     """Writes the results and names each video that failed. It is an error unless all succeeded."""
     failed = status.state == "cancelled" or status.failed > 0
     results = list(client.results(status.id)) if output or status.failed else []
@@ -91,9 +97,7 @@ def collect(client: "Client", status: JobStatus, output: Output | None, work: La
             log.warning("Video %r failed: %s", result.id, notes_of(result).get("refused", result.error))
         warn_of_dropouts(result.id, [[gap.start, gap.end] for gap in result.dropouts or ()])
     if output:
-        output.write_results([*results, *(work.missing if work else ())], work.given if work else {}, failed=failed)
-    elif work and work.missing:
-        log.warning("Left out, as they have no feature file: %s.", quoted(str(one.id) for one in work.missing))
+        output.write_results(results, candidates, failed=failed)
     if failed:
         left = status.total - status.succeeded - status.failed
         counts = f"{status.succeeded} succeeded, {status.failed} failed, {left} never ran"

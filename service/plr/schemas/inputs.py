@@ -75,7 +75,8 @@ class InputOptions(ExtractOptions):
     @model_validator(mode="after")
     def _one_way(self) -> Self:
         ways = ("rate", "offset", "sample_rate"), ("stride", "window", "offset_frames"), ("fit_duration",)
-        used = [given[0] for way in ways if (given := [flag_of(name) for name in way if name in self.given()])]
+        names = self.given()
+        used = [given[0] for way in ways if (given := [flag_of(name) for name in way if name in names])]
         if len(used) > 1:
             raise ValueError(f"{used[0]} and {used[1]} place the rows in time in different ways; give one of them")
         if self.window is not None and self.offset_frames is not None:

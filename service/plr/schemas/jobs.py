@@ -94,13 +94,18 @@ class JobRequest(JobOptions):
             raise ValueError(f"several items have the id {quoted(twice)}; give each its own")
         if self.records and self.records.posteriors:
             raise ValueError("posteriors are of one recording; give them in its item's records")
-        owners = (item if "records" in item.model_fields_set else self for item in self.items)
-        kinds = [kind_of_task(owner.records, item.candidates) for owner, item in zip(owners, self.items, strict=True)]
-        self.refuse_unused(set(kinds))
-        for item, kind in zip(self.items, kinds, strict=True):
+        kinds = []
+        for item in self.items:
             with errors_about(f"item {quoted([str(item.id)])}"):
-                item.refuse_unused([kind])
+                owner = item if "records" in item.model_fields_set else self
+                kinds.append(kind_of_task(owner.records, item.candidates))
+                item.refuse_unused(kinds[-1:])
                 refuse_grid_alone(item, item.features_id)
+                floors = item.min_confidence, owner.min_confidence
+                if owner.records and owner.records.min_confidence is not None and floors != (None, None):
+                    raise InputError("min_confidence would have no effect beside that of records; give one of them")
+        self.refuse_unused(set(kinds))
+        refuse_grid_alone(self, next((item.features_id for item in self.items if item.features_id is not None), None))
         return self
 
 

@@ -42,7 +42,8 @@ class SignalFeatureSpec(BaseModel, frozen=True, extra="forbid"):
         return TimeGrid.at(self.rate)
 
     def __str__(self) -> str:
-        return f"{self.channels} channels at {self.sample_rate:g} samples a second"
+        names = f" ({', '.join(self.names)})" if self.names else ""
+        return f"{self.channels} channels{names} at {self.sample_rate:g} samples and {self.rate:g} rows a second"
 
 
 class Change(BaseModel):

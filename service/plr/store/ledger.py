@@ -97,7 +97,9 @@ class Ledger:
             self._create(job, lines)
         if (job := self.job(name)).format_version == 1:
             settled = (item.settled(request) for item in request.items)
-            digest = _digest(item.model_dump_json(exclude_unset=True).encode() for item in settled)
+            digest = _digest(
+                item.model_dump_json(exclude_unset=True, exclude={"keep_unusable"}).encode() for item in settled
+            )
         if job.digest != digest:
             raise ConflictError(f"that idempotency key belongs to job {name}, which has other items; use a new key")
         return job

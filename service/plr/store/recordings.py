@@ -2,7 +2,7 @@
 
 features/ID.npy, features/ID.json    an array, and its description
 ROUTE/ID/file, ROUTE/ID/about        any other kind, such as videos
-ROUTE/ID/HASH.npy                    its features for one way of making them, if they are costly
+ROUTE/ID/HASH.npy                    the features that plr made of it, for each way of making them
 changing/ROUTE.ID.N                  an upload or a deletion is under way
 """
 
@@ -65,7 +65,7 @@ class Recordings:
         """Refuses one that this model cannot use. `recording.source` is an open file."""
         facts, wanted = recording.describe(model.input), model.input
         settled = recording.settled(wanted)
-        known = {"options": settled.options} if recording.is_raw(wanted) else {"made_by": wanted.made_by}
+        known = {"options": settled.options} if recording.is_raw(wanted) else {"made_by": settled.made_by}
         description = _Description.model_validate(facts | known | {"features_id": settled.content_id()})
         source, about = _keys(type(recording), description.features_id)
         with self._changing(type(recording), description.features_id):
@@ -93,7 +93,10 @@ class Recordings:
         stored = self._find(features_id)
         description = stored.description
         options = description.options or InputOptions(rate=description.rate, offset=description.offset)
-        if given and (names := given.given()):
+        names = given.given() if given else []
+        # An upload of samples is answered with the grid of their features, and sending that back changes nothing.
+        echoed = description.options and all(getattr(given, name) == vars(description).get(name) for name in names)
+        if names and not echoed:
             earlier = options.model_dump() if names == ["offset"] else {"field": options.field}
             options = InputOptions(**earlier | {name: getattr(given, name) for name in names})
         try:
@@ -153,12 +156,14 @@ class Recordings:
 
     def _open(self, stored: _Stored, options: InputOptions, model: Model) -> Encoded:
         recording, key = stored.kind(None, options, made_by=stored.description.made_by), stored.source
-        if stored.kind.costly:
-            stored.kind.refuse_unused(options.given())
+        stored.kind.refuse_unused(options.given())
+        # A video's or a signal's features are kept, if they lie on the model's own grid.
+        as_uploaded = options == stored.description.options and options.offset is None
+        if (stored.kind.costly or as_uploaded) and (grid := model.input.grid):
             if not self._blobs.exists(key := _features_key(stored, model)):
                 with self._blobs.open(stored.source) as file:
                     self._blobs.write(key, to_npy(replace(recording, source=file).features(model.input).values))
-            recording = ArrayRecording(None).on_grid(model.input.video_spec().grid)
+            recording = ArrayRecording(None).on_grid(grid)
         with self._blobs.open(key) as file:
             return model.opened(replace(recording, source=file))
 
@@ -177,8 +182,8 @@ def _keys(kind: type[Recording], features_id: str) -> tuple[str, str]:
 
 
 def _features_key(stored: _Stored, model: Model) -> str:
-    made_by = hashlib.sha256(as_json(model.input.video_spec())).hexdigest()[:16]
-    return f"{stored.source.removesuffix('/file')}/{made_by}.npy"
+    spec = model.input.video_spec() if stored.kind.costly else model.input.signal_spec()
+    return f"{stored.kind.route}/{stored.description.features_id}/{hashlib.sha256(as_json(spec)).hexdigest()[:16]}.npy"
 
 
 def _unknown(features_id: str) -> NotFoundError:
