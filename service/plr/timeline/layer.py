@@ -126,8 +126,6 @@ def dropouts_of(trace: Trace | None) -> list[Interval]:
 
 
 def timeline(evidence: Evidence, policy: Policy, model: str | None = None) -> Timeline:
-    records = [
-        Record(start=start, end=end, label=evidence.classes[int(label)], confidence=confidence)
-        for start, end, label, confidence in records_of(evidence, policy).rows()
-    ]
+    segments = as_segments(records_of(evidence, policy), evidence.classes)
+    records = [Record(start=s.start, end=s.end, label=s.label, confidence=s.score) for s in segments]
     return Timeline(model=model, records=records, dropouts=dropouts_of(evidence.trace), duration=evidence.extent[1])
