@@ -40,19 +40,19 @@ class Workload:
     def features(self, rows, preset="thumos14"):
         return self.rng.standard_normal((rows, WIDTHS[preset]), np.float32)
 
-    def model(self, preset="thumos14"):
+    def model(self, preset="thumos14", detector="actionformer"):
         """The bundle's folder."""
-        if not (folder := self.folder / preset).exists():
+        if not (folder := self.folder / f"{preset}-{detector}").exists():
             from plr_train.export.bundle import export_graphs
 
-            model, spec = self.network(preset)
+            model, spec = self.network(preset, detector)
             Bundle.of(spec, export_graphs(model, spec)).write(folder)
         return folder
 
     def bundle(self, preset="thumos14"):
         return Bundle.read(self.model(preset))
 
-    def network(self, preset="thumos14"):
+    def network(self, preset="thumos14", detector="actionformer"):
         import torch
 
         from plr_train.model import Learner, Model
@@ -61,8 +61,11 @@ class Workload:
         from plr_train.stages.loop import model_spec
 
         torch.manual_seed(0)
-        options, sizes = Options.preset(preset), (WIDTHS[preset], len(CLASSES))
+        options, sizes = Options.preset(preset, detector=detector), (WIDTHS[preset], len(CLASSES))
+        options = options.model_copy(update={"cell_rows": options.cell_rows or 1})
         edges = EdgeModel(*sizes, members=4)
+        for net in edges.cue_nets:
+            torch.nn.init.normal_(net.out.weight)
         edges.lengths.copy_(torch.tensor([np.log(_SEGMENT_ROWS[0]), _SEGMENT_ROWS[1]]))
         return Model(Learner(*sizes, options), edges), model_spec(self.dataset([], preset), options)
 

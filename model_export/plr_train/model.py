@@ -1,4 +1,4 @@
-"""The trained parts, the three networks that they make, and the torch side of the `Network` protocol.
+"""The trained parts, the networks that they make, and the torch side of the `Network` protocol.
 
 In every network, tensors are channels-last and times are in rows.
 Axes: B videos, T rows, D model width, C classes, P pyramid points, N candidates, K votes.
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from plr.core.arrays import FloatArray
-from plr.engine.network import Proposed, Query, Refined
+from plr.engine.network import Edges, Proposed, Query, Refined
 from plr.schemas.models import SignalFeatureSpec
 from plr_train.detectors.actionformer import ActionFormer
 from plr_train.detectors.base import Detector
@@ -18,7 +18,7 @@ from plr_train.detectors.bmn import Bmn
 from plr_train.detectors.window_classifiers import WindowClassifiers
 from plr_train.layers import ConvStack, TransformerBlock, grouped_conv
 from plr_train.options import Options
-from plr_train.refiner.edges import EdgeModel
+from plr_train.refiner.edges import EdgeModel, EdgeReader
 from plr_train.refiner.plsr import EdgePlsr, PaperPlsr, RegionHead
 
 # In standard deviations. Keeps a channel that hardly varied in training from swamping the others.
@@ -91,12 +91,13 @@ class _EncoderWithEvidence(nn.Module):
 
 
 class Model(nn.Module):
-    """For inference: `encoder`, `detector` and `refiner`. Without an edge model, the refiner has the paper's form."""
+    """For inference: `encoder`, `detector`, `edges` and `refiner`. Without an edge model, that has the paper's form."""
 
     def __init__(self, learner: Learner, edges: EdgeModel | None) -> None:
         super().__init__()
         self.encoder = _EncoderWithEvidence(learner.encoder, edges) if edges else learner.encoder
         self.detector, self.options = learner.detector, learner.options
+        self.edges = EdgeReader(edges) if edges else None
         self.refiner = EdgePlsr(learner.region, edges) if edges else PaperPlsr(learner.region)
         self.feature_moments = learner.encoder.mean.numpy(force=True), learner.encoder.std.numpy(force=True)
         self.eval()
@@ -117,6 +118,13 @@ class TorchNetwork:
     @torch.no_grad()
     def classify(self, windows: FloatArray) -> FloatArray:
         return self._model.detector(self._tensor(windows)).cpu().numpy()
+
+    @torch.no_grad()
+    def edges(self, latent: FloatArray, query: Query) -> Edges | None:
+        if self._model.edges is None:
+            return None
+        outputs = self._model.edges(*self._video(latent), *(self._tensor(column)[None] for column in query[:2]))
+        return Edges(*(output[0].cpu().numpy() for output in outputs))
 
     @torch.no_grad()
     def refine(self, latent: FloatArray, query: Query) -> Refined:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from typing import overload
 
@@ -10,54 +11,89 @@ from plr.core.progress import cancellable, counted
 from plr.engine.evidence import callers_evidence, own_evidence
 from plr.engine.model import Model
 from plr.engine.pipeline import Encoded
+from plr.engine.refine import refine, rough_of
+from plr.engine.untrained import Opened
 from plr.inputs.recording import Recording
+from plr.refining.annotator import estimate
 from plr.refining.candidates import why_unmoved
+from plr.refining.rough import Rough
 from plr.schemas.base import Identifier
 from plr.schemas.jobs import JobResult
 from plr.schemas.records import Records, Timeline
 from plr.schemas.tasks import Detect, Refine, Reply, Task
+from plr.schemas.tolerance import Told, Tolerance
 from plr.timeline.layer import dropouts_of, policy_of, timeline
 
 # One recording leaves cores idle in its small operators and in Python, which a second one fills.
 _AT_ONCE = 2
 
-Given = Recording | Encoded | None
+# A file's or a job's tolerance is worked out from at most this many of its recordings.
+_MOST_JUDGED = 64
+
+Given = Recording | Opened | None
 
 
 @overload
-def run(task: Refine | Detect, recording: Given, model: Model | None) -> Reply: ...
+def run(task: Refine | Detect, recording: Given, model: Model) -> Reply: ...
 @overload
-def run(task: Records, recording: Given, model: Model | None) -> Timeline: ...
-def run(task: Task, recording: Given, model: Model | None) -> Reply | Timeline:
-    """Only records from the caller's own posteriors can go without a recording, or without a model."""
-    video = model.opened(recording) if model and recording else None
+def run(task: Records, recording: Given, model: Model) -> Timeline: ...
+def run(task: Task, recording: Given, model: Model) -> Reply | Timeline:
+    """Only records from the caller's own posteriors can go without a recording."""
     if isinstance(task, Records) and task.posteriors:
-        spec, name = (model.pipeline.spec, model.info.model) if model else (None, None)
+        spec, video = model.pipeline.spec if model.name else None, model.encoded(recording) if recording else None
         evidence, policy = callers_evidence(task.posteriors, task.classes, spec, video)
-        return timeline(evidence, policy_of(task, policy), name)
-    if not (model and video):
+        return timeline(evidence, policy_of(task, policy), model.name)
+    if not recording:
         raise InputError("give exactly one of features, features_id and a file; records can also be made of posteriors")
+    if isinstance(task, Refine):
+        segments, tolerance = refine(opened := model.opened(recording), task)
+        dropouts = dropouts_of(opened.trace if isinstance(opened, Encoded) else None)
+        said = {"tolerance": tolerance, "unmoved": why_unmoved(segments, task), "dropouts": dropouts}
+        return Reply(model=model.name, segments=segments, **said)
+    video = model.encoded(recording)
     if isinstance(task, Records):
-        return timeline(own_evidence(video), policy_of(task, model.pipeline.spec.policy), model.info.model)
-    if isinstance(task, Detect):
-        segments, unmoved = model.pipeline.detect(video, task), None
-    else:
-        segments = model.pipeline.refine(video, task)
-        unmoved = why_unmoved(segments, task, model.pipeline.spec.calibration.evidence_scale)
-    return Reply(model=model.info.model, segments=segments, dropouts=dropouts_of(video.trace), unmoved=unmoved)
+        return timeline(own_evidence(video), policy_of(task, model.pipeline.spec.policy), model.name)
+    return Reply(model=model.name, segments=model.pipeline.detect(video, task), dropouts=dropouts_of(video.trace))
 
 
-def result_of(name: Identifier, task: Task, recording: Given, model: Model | None) -> JobResult:
+def shared_tolerance(told: Told, count: int, fetch: Callable[[int], tuple[Task, Given]], model: Model) -> Told:
+    """One tolerance for the `count` recordings of a file or a job, as more labels show an annotator more surely.
+
+    It comes from those that `fetch` gives with a task that has been `told` the same, and that can be used.
+    """
+
+    def rough(index: int) -> Rough | None:
+        with suppress(InputError):
+            task, recording = fetch(index)
+            if recording and isinstance(task, Refine) and task.tolerance == told:
+                return rough_of(model.opened(recording), task)
+        return None
+
+    if is_settled(told):
+        return told
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        pending = [
+            pool.submit(copy_context().run, rough, index) for index in range(0, count, -(-count // _MOST_JUDGED))
+        ]
+        found = [each for future in counted("judging", pending) if (each := future.result())]
+    return estimate(found, told) if found else told
+
+
+def is_settled(told: Told) -> bool:
+    return told == 0 or (isinstance(told, Tolerance) and told.complete)
+
+
+def result_of(name: Identifier, task: Task, recording: Given, model: Model) -> JobResult:
     """`run`, as one line of a job's or a folder's results."""
-    video = model.opened(recording) if model and recording else None
+    video = model.opened(recording) if recording else None
     reply = run(task, video, model)
-    known = {"duration": video and video.extent[1], "trained_on": model and model.trained_on(str(name))}
+    known = {"duration": video and video.extent[1], "trained_on": model.trained_on(str(name))}
     empty = {"dropouts": None} if isinstance(reply, Reply) and not reply.dropouts else {}
     return JobResult(id=name, **known | dict(reply) | empty)
 
 
 def run_each(
-    recordings: Mapping[str, Given], task_for: Callable[[str], Task], model: Model | None, *, go_on: bool
+    recordings: Mapping[str, Given], task_for: Callable[[str], Task], model: Model, *, go_on: bool
 ) -> list[JobResult]:
     """The loop over a folder. With `go_on`, a recording that cannot be used gets a result with its error."""
 

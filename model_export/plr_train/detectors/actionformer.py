@@ -81,7 +81,8 @@ class ActionFormer(Detector):
         Whatever lies beside the latent, beyond its width, is for the refiner.
         """
         points = self.points(latent[..., : self.options.width], mask)
-        return points.spans, points.logits.sigmoid() * points.mask, points.rows.expand_as(points.mask[..., 0])
+        # At a fixed length the rows alone would be a constant, whose copy to the output a CUDA graph cannot record.
+        return points.spans, points.logits.sigmoid() * points.mask, points.rows + 0 * points.mask[..., 0]
 
     def loss(self, latent: Tensor, mask: Tensor, truth: Truth) -> Tensor:
         parts = [

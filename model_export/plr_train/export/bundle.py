@@ -14,7 +14,7 @@ from plr.core.arrays import FloatArray
 from plr.core.errors import SetupError
 from plr.engine.bundle import Bundle
 from plr.engine.manifest import ModelSpec, Part, graph_name
-from plr.engine.network import QUERY_INPUTS, Network, Query, Refined, fixed_draws
+from plr.engine.network import QUERY_INPUTS, Edges, Network, Query, Refined, fixed_draws
 from plr.engine.onnx_network import OnnxNetwork
 from plr.settings import Compute, Precision
 from plr_train.detectors.base import Signature
@@ -52,10 +52,12 @@ def export_graphs(model: Model, spec: ModelSpec) -> dict[str, bytes]:
     latent = torch.zeros(_VIDEOS, _ROWS, model.encoder(features[:, :1], mask[:, :1]).shape[2])
     spans = torch.tensor([0.0, 9.0]).repeat(_VIDEOS, _CANDIDATES, 1)
     labels = torch.zeros(_VIDEOS, _CANDIDATES, dtype=torch.int64)
-    shared = torch.ones(1), torch.ones(1), *map(torch.from_numpy, fixed_draws(spec.synthesis))
+    shared = torch.ones(1), *map(torch.from_numpy, fixed_draws(spec.synthesis))
     asked = {"rows": latent, "mask": mask, "spans": spans, "labels": labels}
     signature = Signature.by_video(asked, Refined._fields, **dict(zip(QUERY_INPUTS[2:], shared, strict=True)))
     graphs = {"refiner": to_onnx(model.refiner, signature)}
+    if model.edges:
+        graphs["edges"] = to_onnx(model.edges, Signature.by_video(asked, Edges._fields))
     wide: dict[Part, tuple[nn.Module, Signature]] = {
         "encoder": (model.encoder, Signature.by_video({"rows": features, "mask": mask}, ["latent"])),
         "detector": (model.detector, model.detector.signature(latent)),
@@ -98,7 +100,6 @@ def check_parity(
     """Compare all outputs on random features -> the largest relative difference"""
     reference = TorchNetwork(model)
     rng = np.random.default_rng(0)
-    tolerance, evidence_scale = np.array([[0.1], [1.0]], np.float32)
     worst = 0.0
     for rows in lengths:
         latent, pairs = _encoder_and_detector_outputs(model, exported, spec, rows, rng)
@@ -106,13 +107,15 @@ def check_parity(
             starts = rng.uniform(-0.5, rows - 1, count)
             spans = np.stack([starts, starts + rng.uniform(0.5, min(rows, 200), count)], axis=1)
             labels = rng.integers(-1, len(spec.classes), count)
-            query = Query(spans.astype(np.float32), labels, tolerance, evidence_scale, *fixed_draws(spec.synthesis))
+            query = Query(spans.astype(np.float32), labels, np.ones(1, np.float32), *fixed_draws(spec.synthesis))
             ours, theirs = reference.refine(latent, query), exported.refine(latent, query)
             # Rounding may break a near tie between two classes either way, and the rest follows the class.
             same = ours.predicted == theirs.predicted
             if np.count_nonzero(~same) > 1 + count // 100:
                 raise _mismatch(rows, "other classes")
             pairs += [(a[same].astype(np.float32), b[same]) for a, b in zip(ours, theirs, strict=True)]
+            named = query._replace(labels=labels.clip(0))
+            pairs += zip(reference.edges(latent, named) or (), exported.edges(latent, named) or (), strict=True)
         for expected, found in pairs:
             if expected.shape != found.shape:
                 raise _mismatch(rows, f"shape {found.shape} for {expected.shape}")

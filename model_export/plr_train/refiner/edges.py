@@ -1,32 +1,21 @@
-"""The edge model: evidence, the caller's edges and a class's usual length -> where the two edges are, and how surely.
+"""The edge model: features and rough spans -> a likelihood for each edge, and what is usual for each class.
 
 Each fold of the labelled videos has a member, a row network and a cue network that never train on it. The cue networks
 therefore learn from row evidence that is as doubtful as on a new video, and the members together have seen every video.
 """
 
 import copy
-import math
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr_train.layers import MASKED
-from plr_train.refiner.evidence import BINS, REACH, CueNet, EdgeCues, Evidence, RowNet, to_bin, with_row_net_cues
-from plr_train.spans import length, read_inside, sample, widened
+from plr.refining.rough import BINS
+from plr_train.refiner.evidence import CueNet, EdgeCues, Evidence, RowNet, with_row_net_cues
+from plr_train.spans import length, read_inside
 
 _FEATURE_SKETCH_WIDTH, _CLASS_SKETCH_WIDTH = 64, 16
 _SHARPNESS = 4.0
-_MOVES = 45
-# How far an edge may move: in tolerances, and at most in lengths.
-_RANGE, _FURTHEST = 7.0, 1.4
-# The prior gives this chance that the caller's edges are nearly right, within this share of the tolerance.
-# That is what leaves good labels alone until the evidence against them is strong.
-_GOOD_CHANCE, _GOOD_SHARE = 0.1, 0.15
-# A move of less than this many standard deviations is not made; from twice that, it is made in full.
-_DEAD_ZONE = 0.25
-# Refining keeps at least this share of a span's length.
-SHORTEST = 0.2
 
 
 def _sketch(inputs: int, outputs: int) -> Tensor:
@@ -86,7 +75,7 @@ class EdgeModel(nn.Module):
         # The mean and spread of each class's log length, in rows.
         self.lengths = nn.Buffer(torch.ones(classes, 2))
         # 0 for a class whose segments come mostly from one video. What the row networks learn of its edges
-        # may be that video's habit, and no other video can tell, so it goes by the features alone, and not far.
+        # may be that video's habit, and no other video can tell, so it goes by the features alone.
         self.confirmed = nn.Buffer(torch.ones(classes))
         self._part_widths = [3 * (classes + 1), self.feature_sketch.shape[1], self.class_sketch.shape[1]]
         self.width = sum(self._part_widths)
@@ -120,71 +109,30 @@ class EdgeModel(nn.Module):
         usual = self.lengths[labels]
         return length(spans).log() - usual[..., :1], usual[..., 1:]
 
-    def locate(
-        self, evidence: Evidence, rows: Tensor, spans: Tensor, labels: Tensor, tolerance: Tensor, evidence_scale: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """-> how far to move each edge, its standard deviation, and the stretch that was read, all [B, N, 2] in rows"""
-        tolerance, confirmed = tolerance.clamp(min=1e-6), self.confirmed[labels].flatten()
-        surprise, spread = (part.flatten() for part in self.surprise(spans, labels))
-        # Windows scale with the span, so those of one that is far too short would miss its true edges.
-        growth = likely_growth(surprise, spread, tolerance) * confirmed
-        centres = torch.stack([-growth, growth], dim=1)
-        grown = spans + centres.view_as(spans) * length(spans)
-        cues = self.cues(evidence, rows, grown, labels).flatten(0, 1)
-        cues = with_row_net_cues(cues, cues * confirmed.view(-1, 1, 1, 1))
-        likelihood = torch.stack([net(cues) for net in self.cue_nets]).mean(dim=0)
-        move, std = locate(evidence_scale * likelihood, centres, surprise, spread, confirmed, tolerance)
-        return move.view_as(spans) * length(spans), std.view_as(spans) * length(spans), widened(grown, REACH)
+    def curves(self, evidence: Evidence, rows: Tensor, spans: Tensor, labels: Tensor) -> Tensor:
+        """spans [B, N, 2], labels [B, N] -> the log-likelihood of the bins around each edge [B, N, 2, bins]"""
+        cues = self.cues(evidence, rows, spans, labels).flatten(0, 1)
+        cues = with_row_net_cues(cues, cues * self.confirmed[labels].view(-1, 1, 1, 1))
+        return torch.stack([net(cues) for net in self.cue_nets]).mean(dim=0).view(spans.shape[0], -1, 2, BINS)
 
 
-def _prior(start: Tensor, end: Tensor, ratio: Tensor, widths: Tensor, tolerance: Tensor) -> Tensor:
-    """The log of the prior on pairs of moves [moves, moves]; `ratio` is new length / old length."""
-    squared, area = (start**2 + end**2) / tolerance**2, widths.log()[:, None] + widths.log()
-    # Errors scale with the true length: two Gaussians give ratio^-2, and no preferred scale one more.
-    rough = (area - squared / ratio**2 / 2 - 3 * ratio.log()).flatten().softmax(dim=0)
-    good = (area - squared / _GOOD_SHARE**2 / 2).flatten().softmax(dim=0)
-    return ((1 - _GOOD_CHANCE) * rough + _GOOD_CHANCE * good + 1e-30).log().view(_MOVES, _MOVES)
+class EdgeReader(nn.Module):
+    """The edge model as a graph of its own."""
+
+    def __init__(self, edges: EdgeModel) -> None:
+        super().__init__()
+        self.edges = edges
+
+    def forward(self, latent: Tensor, mask: Tensor, spans: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """-> the fields of `Edges`, with a batch axis"""
+        edges, evidence = self.edges, self.edges.unpack(latent[..., -self.edges.width :])
+        return (
+            edges.curves(evidence, mask.sum(dim=(1, 2)), spans, labels),
+            edges.lengths[labels],
+            edges.confirmed[labels],
+        )
 
 
 def unusualness(surprise: Tensor, spread: Tensor) -> Tensor:
     """Minus the log-density of Student's t with 4 degrees of freedom: an odd length is a hint, never a verdict."""
     return 2.5 * (1 + (surprise / (2 * spread)) ** 2).log()
-
-
-def likely_growth(surprise: Tensor, spread: Tensor, tolerance: Tensor) -> Tensor:
-    """How much a span that is short for its class probably lacks at each end, in lengths."""
-    doubt = 2 * tolerance**2
-    return ((-surprise * doubt / (doubt + spread**2)).exp().clamp(1, 3) - 1) / 2
-
-
-def locate(
-    likelihood: Tensor, centres: Tensor, surprise: Tensor, spread: Tensor, free: Tensor, tolerance: Tensor
-) -> tuple[Tensor, Tensor]:
-    """-> each edge's posterior median and the root mean square around it, both [M, 2], in lengths
-
-    likelihood [M, 2, bins], of the windows of a span whose edges lie `centres` [M, 2] from the caller's;
-    surprise [M], the log of the span's length over its class's usual one; spread [M], how much that log
-    varies in the class; free [M], 0 to keep within the windows; tolerance [1], above 0
-    """
-    # Cells are finest around the caller's edge.
-    steps = torch.linspace(-2.5, 2.5, _MOVES + 1, device=likelihood.device)
-    bounds = (steps.exp() - (-steps).exp()) / (2 * math.sinh(2.5)) * (_RANGE * tolerance).clamp(max=_FURTHEST)
-    moves, widths = (bounds[1:] + bounds[:-1]) / 2, bounds[1:] - bounds[:-1]
-    at = to_bin((moves - centres[..., None]) / (1 + length(centres))[..., None]).flatten(0, 1)
-    curves = sample(likelihood.reshape(-1, BINS, 1), at, torch.full_like(at[:, 0], BINS)).view(-1, 2, _MOVES)
-    curves = curves + MASKED * (1 - free)[:, None, None] * (moves.abs() > REACH)
-
-    start, end = moves[:, None], moves[None, :]
-    ratio = (1 + end - start).clamp(min=SHORTEST)
-    unusual = unusualness(surprise[:, None, None] + ratio.log(), spread[:, None, None])
-    joint = curves[:, 0, :, None] + curves[:, 1, None, :] + _prior(start, end, ratio, widths, tolerance) - unusual
-    joint = joint.flatten(1).softmax(dim=1).view(-1, _MOVES, _MOVES)
-    marginal = torch.stack([joint.sum(dim=2), joint.sum(dim=1)], dim=1)
-
-    # The median gives the least absolute error, which is what tIoU counts. The floor keeps it from
-    # jumping across an empty stretch between two peaks.
-    marginal = (marginal + 3e-5) / (1 + 3e-5 * _MOVES)
-    share_below = ((0.5 - marginal.cumsum(dim=2)) / marginal + 1).clamp(0, 1)
-    median = bounds[:1] + (share_below * widths).sum(dim=2)
-    std = (marginal * ((moves - median[..., None]) ** 2 + widths**2 / 12)).sum(dim=2).sqrt()
-    return median * (median.abs() / (_DEAD_ZONE * std) - 1).clamp(0, 1), std

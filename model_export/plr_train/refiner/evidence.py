@@ -9,15 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from plr.refining.rough import BINS, REACH
 from plr_train.layers import TimeConv
 from plr_train.spans import Truth, length, sample
 
 _ROW_WIDTH = 48
 _DILATIONS = (1, 2, 4, 8, 16)
 ROW_REACH = 1 + sum(_DILATIONS)
-BINS = 41
-# How far a window reaches each way, as a share of the span's length.
-REACH = 0.6
 _CUES, _HIDDEN = 19, 16
 # The first cues come from the features alone; the rest, from the row networks.
 _PLAIN_CUES = 7

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from plr.core.segments import RIGHT_TIOU
+from plr.refining.posterior import SHORTEST
 from plr_train.layers import TimeConv
 from plr_train.options import Options
-from plr_train.refiner.edges import SHORTEST, EdgeModel, unusualness
+from plr_train.refiner.edges import EdgeModel, unusualness
 from plr_train.spans import Truth, hull, iou, length, sample, widened
 
 _BINS, _WIDTH, _HIDDEN = 16, 32, 128
@@ -145,7 +146,7 @@ def _logit(chance: Tensor) -> Tensor:
 
 
 class EdgePlsr(nn.Module):
-    """A distribution for each edge, with a prior on the caller's; then K votes on the result."""
+    """K votes on spans that have been placed already, and what the edge model sees in them."""
 
     def __init__(self, region: RegionHead, edges: EdgeModel) -> None:
         super().__init__()
@@ -153,32 +154,22 @@ class EdgePlsr(nn.Module):
 
     def forward(self, latent: Tensor, mask: Tensor, *query: Tensor) -> tuple[Tensor, ...]:
         """The fields of a `Query` -> those of `Refined`, with a batch axis: spans are [B, N, 2] and labels [B, N]"""
-        spans, labels, tolerance, evidence_scale, jitter, noise = query
+        spans, labels, _, jitter, noise = query
         rows, values = mask.sum(dim=(1, 2)), self.region.project(latent[..., : -self.edges.width])
-        evidence = self.edges.unpack(latent[..., -self.edges.width :])
-        first = self.region(values, rows, spans[:, :, None])
-        opinions = [
-            _among_classes(first),
-            self.edges.shares(evidence, rows, spans)[..., :-1],
-            self.edges.prototypes(evidence.feature_sketch, rows, spans),
-        ]
-        predicted = (torch.stack(opinions) + 0.01).log().sum(dim=0).argmax(dim=2)
+        evidence, probes = self.edges.unpack(latent[..., -self.edges.width :]), _jittered(spans, jitter)
+        votes = self.region(values, rows, probes, noise)
+        shares = self.edges.shares(evidence, rows, spans)[..., :-1]
+        likeness = self.edges.prototypes(evidence.feature_sketch, rows, spans)
+        predicted = (torch.stack([_among_classes(votes), shares, likeness]) + 0.01).log().sum(dim=0).argmax(dim=2)
         labels = torch.where(labels < 0, predicted, labels)
 
-        shift, std, windows = self.edges.locate(evidence, rows, spans, labels, tolerance, evidence_scale)
-        shift = _keep_length(shift, spans) * (tolerance * evidence_scale > 0)
-        moved = spans + shift
-
-        probes = _jittered(moved, jitter)
-        votes = self.region(values, rows, probes, noise)
-        share = self.edges.shares(evidence, rows, moved).gather(2, labels[..., None])
-        likeness = self.edges.prototypes(evidence.feature_sketch, rows, moved).gather(2, labels[..., None])
-        at_edges = sample(evidence.by_class, moved, rows, lane=labels[..., None])
+        at_edges = sample(evidence.by_class, spans, rows, lane=labels[..., None])
         edge_chance = (at_edges[:, :, 0, 1:2] * at_edges[:, :, 1, 2:]).sqrt()
-        chances = torch.cat([_vote_chances(votes, labels), share, edge_chance, likeness], dim=2)
-        confidence_logits = torch.cat([_logit(chances), -unusualness(*self.edges.surprise(moved, labels))], dim=2)
-        read = hull(torch.stack([windows, moved], dim=2), widened(probes, CONTEXT))
-        return shift, std * (tolerance > 0), predicted, confidence_logits, mean_entropy(votes.logits), read
+        share, alike = (chances.gather(2, labels[..., None]) for chances in (shares, likeness))
+        chances = torch.cat([_vote_chances(votes, labels), share, edge_chance, alike], dim=2)
+        confidence_logits = torch.cat([_logit(chances), -unusualness(*self.edges.surprise(spans, labels))], dim=2)
+        read = hull(widened(probes, CONTEXT))
+        return spans * 0, spans - spans, predicted, confidence_logits, mean_entropy(votes.logits), read
 
 
 class PaperPlsr(nn.Module):
@@ -189,10 +180,10 @@ class PaperPlsr(nn.Module):
         self.region = region
 
     def forward(self, latent: Tensor, mask: Tensor, *query: Tensor) -> tuple[Tensor, ...]:
-        """Used as `EdgePlsr` is. With no prior, the tolerance and the scale only say whether to move."""
-        spans, labels, tolerance, evidence_scale, jitter, noise = query
+        """Used as `EdgePlsr` is, but it also moves the spans if the query says so."""
+        spans, labels, moves, jitter, noise = query
         rows, values = mask.sum(dim=(1, 2)), self.region.project(latent)
-        moves, probed = tolerance * evidence_scale > 0, []
+        moves, probed = moves > 0, []
 
         def regress(probes: Tensor, noise: Tensor | float) -> tuple[Reading, Tensor]:
             probed.append(widened(probes, CONTEXT))

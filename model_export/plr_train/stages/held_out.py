@@ -45,6 +45,12 @@ class HeldOut:
         return class_overlaps(moved.spans, moved.labels, self.spans_s, self.labels)
 
 
+def with_spec(held: Sequence[HeldOut], spec: ModelSpec) -> list[HeldOut]:
+    """The same videos and networks, with what has been fitted since."""
+    videos = (replace(item.video, pipeline=Pipeline(item.video.pipeline.network, spec)) for item in held)
+    return [replace(item, video=video) for item, video in zip(held, videos, strict=True)]
+
+
 def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> list[HeldOut]:
     pipeline = Pipeline(TorchNetwork(model), spec)
     return [

@@ -21,7 +21,8 @@ from plr_train.options import Options
 from plr_train.refiner.edges import EdgeModel
 from plr_train.refiner.evidence import ROW_REACH
 from plr_train.refiner.plsr import NOISE_SHAPE
-from plr_train.stages.calibration import calibrate, choose_evidence_scale, uncalibrated
+from plr_train.stages.calibration import calibrate, uncalibrated
+from plr_train.stages.edge_calibration import choose_evidence_scale
 from plr_train.stages.edge_fit import train_edge_model
 from plr_train.stages.held_out import HeldOut, hold_out, hold_out_for_confidence
 from plr_train.stages.run import FORMAT_VERSION, Run, RunConfig

@@ -95,7 +95,7 @@ class Teacher:
             mie = np.zeros(len(spans_s))
             # PLSR's class head still names BMN's spans, and gives the entropy for AWL.
             if self.spec.decoding.classless or options.awl != "off":
-                moved = pipeline.move(encoded, spans_s, labels, 0.0, 0.0)
+                moved = pipeline.move(encoded, spans_s, labels, 0.0)
                 labels, mie = moved.labels, moved.mie
         weights = awl_weight(mie, {"off": 0.5, "paper": progress, "to-zero": progress / 2}[options.awl])
         confidence = confidence.clip(1e-9, 1 - 1e-9)

@@ -12,24 +12,23 @@ from plr.labelling.folder import Labelling, PosteriorFolders
 from plr.schemas.base import parse
 from plr.schemas.inputs import InputOptions, Selection
 from plr.schemas.records import Records
-from plr.schemas.tasks import Detect, Refine, RefineOptions
+from plr.schemas.tasks import Detect, RefineOptions
 
 
 def refine(
     candidates: Annotated[Path, Argument(help="Rough intervals, in any format that plr convert reads.")],
-    model: Model,
     features: Features,
     out: FileOut,
     options: RefineOptions,
     inputs: InputOptions,
+    model: OptionalModel = None,
     annotations: Annotated[Path | None, Option(metavar="FILE", help="Gives frame rates and durations.")] = None,
     to: To = None,
 ) -> None:
-    """Tighten the intervals in a file. One that cannot be judged comes back unchanged and marked."""
+    """Tighten the intervals in a file, with a model or without. What cannot be judged is left as it is, and marked."""
     work = Labelling(features, inputs, Selection(annotations=annotations), candidates)
-    output, fields = work.output(out, to, model), dict(options) | {"keep_unusable": True}
     with progress_bar():
-        work.run(lambda name: parse(Refine, fields | {"candidates": work.spans(name)}), model, output)
+        work.refine(options, model, work.output(out, to, model))
 
 
 def detect(

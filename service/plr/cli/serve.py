@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from plr.cli.options import Model
+from plr.cli.options import OptionalModel
 from plr.cli.terminal import print_table, printable, progress_bar
 from plr.cli.train import print_report
 from plr.core.annotations import spans_of
@@ -19,21 +19,21 @@ Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any fr
 
 
 def serve(
-    model: Model,
+    model: OptionalModel = None,
     host: Annotated[str, Option(help="Address to listen on. Any but loopback needs PLR_API_KEY.")] = "127.0.0.1",
     port: Port = 8000,
 ) -> None:
-    """Serve a model over HTTP."""
+    """Serve a model over HTTP. Without one, the server can only refine."""
     from plr.server.server import Server
 
     log_as_json(settings := Settings.load())
     server = Server(model, host, port, settings)
-    print(f"Serving model {server.info.model} on {server.info.device} at {server.url}", flush=True)
+    print(f"Serving {server.model} at {server.url}", flush=True)
     server.run()
 
 
 def worker(
-    model: Model,
+    model: OptionalModel = None,
     metrics_port: Annotated[int | None, Option(min=1, max=65535, metavar="N", help="For Prometheus metrics.")] = None,
     metrics_host: Annotated[str | None, Option(help="Address for the metrics. Default: 127.0.0.1.")] = None,
 ) -> None:
@@ -54,7 +54,7 @@ def worker(
     runner = Runner(Store(settings.store, loaded), settings)
     if metrics_port:
         start_http_server(metrics_port, metrics_host or "127.0.0.1")
-    ready = f"Working with model {loaded.info.model} on {loaded.info.device}, for {runner.store.blobs}"
+    ready = f"Working with {loaded}, for {runner.store.blobs}"
     work_until_signalled(runner, settings, lambda: print(ready, flush=True))
 
 

@@ -111,6 +111,6 @@ def print_report(spec: ModelSpec) -> None:
         print(f"Records: F1 {records.micro_f1:.2f}, matched IoU {records.matched_iou:.2f}.")
     if not report.moves_edges:
         log.warning(
-            "On held-out videos the features gave no reliable evidence on edges, so this model moves nothing; "
-            "label more videos, or check the features and their rate."
+            "On held-out videos the features gave no reliable evidence on edges, so this model refines as plr does "
+            "with no model; label more videos, or check the features and their rate."
         )

@@ -58,8 +58,7 @@ class Bundle:
     @classmethod
     def of(cls, spec: ModelSpec, graphs: dict[str, bytes]) -> "Bundle":
         hashes = {graph: hashlib.sha256(content).hexdigest() for graph, content in graphs.items()}
-        version = FORMAT_VERSION if spec.columns or spec.grid_rule else 1
-        fields = spec.model_dump(mode="json") | {"format_version": version, "graphs": hashes}
+        fields = spec.model_dump(mode="json") | {"format_version": FORMAT_VERSION, "graphs": hashes}
         return cls(Manifest.model_validate(fields | {"checksum": _checksum(fields)}), graphs)
 
     @classmethod

@@ -11,9 +11,9 @@ from plr.core.names import BACKGROUND
 from plr.engine.decode import window_posteriors
 from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Encoded
+from plr.refining.annotator import USUAL_SHARE
 from plr.refining.layout import keep_layout
 from plr.schemas.records import Policy, Scale
-from plr.schemas.tasks import DEFAULT_TOLERANCE
 from plr.timeline.layer import Evidence, check_length, decode_runs, given_evidence
 from plr.timeline.smoothing import Posteriors
 from plr.timeline.stages import ScoredSpans
@@ -58,7 +58,7 @@ def callers_evidence(
 def _refined(video: Encoded, classes: Sequence[str], records: ScoredSpans) -> ScoredSpans:
     spec = video.pipeline.spec
     labels = np.array([spec.classes.index(name) for name in classes])[records.labels]
-    moved = video.pipeline.move(video, records.spans, labels, DEFAULT_TOLERANCE, spec.calibration.evidence_scale)
+    moved = video.pipeline.move(video, records.spans, labels, USUAL_SHARE)
     spans_s = keep_layout(records.spans, moved.spans, moved.std)
     # Edges that touch may have come to differ by rounding.
     spans_s[1:, 0] = np.maximum(spans_s[1:, 0], spans_s[:-1, 1])

@@ -1,7 +1,8 @@
-"""A video's latent, encoded where it is first needed, and running the refiner on only the parts that it reads."""
+"""A video's latent, encoded where it is first needed, and running a reader of spans on only the parts it needs."""
 
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from plr.core.arrays import FloatArray, IntArray
 from plr.core.progress import check_cancelled, counted
 from plr.engine.manifest import CHUNK_ROWS
-from plr.engine.network import MOST_SPANS, Network, Query, Refined
+from plr.engine.network import MOST_SPANS
 
 # A multiple of the networks' own blocks, so that a row is rounded alike whichever others are encoded with it.
 TILE_ROWS = 16
@@ -18,6 +19,7 @@ _NEARLY_ALL = 0.8
 
 # A flag for each tile of a video.
 Tiles = NDArray[np.bool_]
+_Read = TypeVar("_Read", bound=tuple[Any, ...])
 
 
 class Latent:
@@ -39,7 +41,8 @@ class Latent:
         return self._encode is None
 
     def whole(self) -> FloatArray:
-        self.fill(np.ones_like(self._known))
+        if not self.complete:
+            self.fill(np.ones_like(self._known))
         return self._values
 
     def tiles(self, spans_rows: FloatArray) -> Tiles:
@@ -121,9 +124,16 @@ def _stretches(tiles: Tiles) -> list[slice]:
     return [slice(first, stop) for first, stop in edges.reshape(-1, 2).tolist()]
 
 
-def refine_in_batches(network: Network, latent: Latent, query: Query, tolerance: float) -> Refined:
-    """How far a span reads is guessed. The refiner says what it did read, and one that went further runs again."""
-    wanted = _widened(query.spans_rows, 0.7 + 2 * tolerance)
+def in_batches(
+    latent: Latent, spans_rows: FloatArray, call: Callable[[FloatArray, FloatArray, IntArray], _Read], reach: float
+) -> _Read:
+    """`call` takes rows, spans in them and their indices, and gives columns, the last of which says what each read.
+
+    Spans are guessed to read `reach` lengths beyond their edges. One that went further runs again.
+    """
+    if latent.complete and len(latent) <= CHUNK_ROWS and len(spans_rows) <= MOST_SPANS:
+        return call(latent.whole(), _as_float32(spans_rows), np.arange(len(spans_rows)))
+    wanted = widened(spans_rows, reach)
     pending = np.argsort(wanted[:, 0], kind="stable")
     indices, results = [], []
     while len(pending):
@@ -132,25 +142,29 @@ def refine_in_batches(network: Network, latent: Latent, query: Query, tolerance:
         for own in _batches(pending, wanted[pending], len(latent)):
             check_cancelled()
             values, moved_up, tiles = latent.excerpt(wanted[own])
-            local = (query.spans_rows[own] - moved_up).astype(np.float32)
-            # float32 can round a very short span to nothing.
-            local[:, 1] = np.maximum(local[:, 1], np.nextafter(local[:, 0] + 1e-3, np.inf))
-            refined = network.refine(values, query._replace(spans_rows=local, labels=query.labels[own]))
+            result = call(values, _as_float32(spans_rows[own] - moved_up), own)
             # Interpolation also takes the row after.
-            good = latent.holds(tiles, refined.read + moved_up + np.array([0, 1]))
-            wanted[own[~good]] = _widened(wanted[own[~good]], 0.5)
+            good = latent.holds(tiles, result[-1] + moved_up + np.array([0, 1]))
+            wanted[own[~good]] = widened(wanted[own[~good]], 0.5)
             # In a short video, a miss depends on what earlier requests encoded. A batch's rounding must not.
             good &= good.all() or len(latent) > CHUNK_ROWS
             indices.append(own[good])
-            results.append([column[good] for column in refined])
+            results.append([column[good] for column in result])
             again.append(own[~good])
         pending = np.concatenate(again)
     back = np.argsort(np.concatenate(indices))
-    return Refined(*(np.concatenate(column)[back] for column in zip(*results, strict=True)))
+    return type(result)(*(np.concatenate(column)[back] for column in zip(*results, strict=True)))
 
 
-def _widened(spans_rows: FloatArray, lengths: float) -> FloatArray:
+def widened(spans_rows: FloatArray, lengths: float) -> FloatArray:
     return spans_rows + (lengths * np.diff(spans_rows) + 1) * np.array([-1, 1])
+
+
+def _as_float32(spans_rows: FloatArray) -> FloatArray:
+    """Which can round a very short span to nothing."""
+    rounded = spans_rows.astype(np.float32)
+    rounded[:, 1] = np.maximum(rounded[:, 1], np.nextafter(rounded[:, 0] + 1e-3, np.inf))
+    return rounded
 
 
 def _batches(indices: IntArray, wanted: FloatArray, rows: int) -> Iterator[IntArray]:

@@ -12,12 +12,13 @@ from plr.schemas.models import Report, SignalFeatureSpec, VideoFeatureSpec
 from plr.schemas.records import Policy
 from plr.settings import Precision
 
-# Version 2 adds `columns` and `grid_rule`. A bundle without them is still written as version 1.
+# Version 2 adds `columns`, `grid_rule` and the `edges` graph, and `upgrade.py` runs version 1.
 FORMAT_VERSION = 2
 # A longer video goes through the networks in overlapping chunks.
 CHUNK_ROWS = 8192
 
-Part = Literal["encoder", "detector", "refiner"]
+Part = Literal["encoder", "detector", "refiner", "edges"]
+# The paper's refiner has no edge model.
 PARTS: tuple[Part, ...] = ("encoder", "detector", "refiner")
 
 
@@ -89,8 +90,10 @@ class Logistic(_Stored):
 
 
 class Calibration(_Stored):
-    # Scales the edge log-likelihood. 0 moves nothing.
+    # Scales the edge log-likelihood. At 0, untrained cues take its place.
     evidence_scale: float = Field(ge=0, alias="trust")
+    # For each edge of held-out exact labels, what that log-likelihood gained from an error and from a habit.
+    misfit: tuple[float, float] | None = Field(default=None, exclude_if=not_)
     std_scale: PositiveFloat
     refined: Logistic
     # Takes the logit of the detector's score after the refiner's support.

@@ -9,16 +9,15 @@ from plr.engine.manifest import Synthesis
 
 # Spans a call to the refiner: few enough to stay in the processor's cache.
 MOST_SPANS = 256
-# What the graphs of every bundle call the fields of `Query` and of `Proposed`.
-QUERY_INPUTS = ("spans", "labels", "tolerance", "trust", "jitter", "noise")
+# What the graphs of every bundle call the fields of `Query` and of `Proposed`. A graph takes those that it needs.
+QUERY_INPUTS = ("spans", "labels", "tolerance", "jitter", "noise")
 PROPOSED_OUTPUTS = ("spans", "scores", "anchors")
 
 
 class Query(NamedTuple):
     spans_rows: FloatArray  # [N, 2], N >= 1
     labels: IntArray  # [N], -1 for none
-    tolerance: FloatArray  # [1]
-    evidence_scale: FloatArray  # [1]
+    moves: FloatArray  # [1]: the paper's refiner moves the spans if this is above 0
     jitter: FloatArray  # [K, 2]
     noise: FloatArray  # [K, bins, W]
 
@@ -39,9 +38,18 @@ def fixed_draws(synthesis: Synthesis) -> tuple[FloatArray, FloatArray]:
     return paired(synthesis.jitter, 2).clip(-0.4, 0.4), paired(synthesis.noise, *synthesis.noise_shape)
 
 
+class Edges(NamedTuple):
+    """The edge model's evidence. Every span has a label."""
+
+    curves: FloatArray  # [N, 2, BINS]: the log-likelihood of each bin around the start and around the end
+    usual: FloatArray  # [N, 2]: the mean and the spread of the class's log length, in rows
+    confirmed: FloatArray  # [N]: 1 if several training videos showed the class, else 0
+
+
 class Refined(NamedTuple):
-    shift: FloatArray  # [N, 2], in rows
-    std: FloatArray  # [N, 2], in rows
+    # [N, 2], in rows. Only the paper's refiner moves a span, and the other gives zeros.
+    shift: FloatArray
+    std: FloatArray
     predicted: IntArray  # [N]
     confidence_logits: FloatArray  # [N, S]: logits in favour of the refined segment
     mie: FloatArray  # [N]
@@ -64,5 +72,8 @@ class Network(Protocol):
 
     def classify(self, windows: FloatArray) -> FloatArray:
         """For window classifiers, in place of `propose`: [N, samples, channels] -> chances [N, scales, 1 + C]"""
+
+    def edges(self, latent: FloatArray, query: Query) -> Edges | None:
+        """None for the paper's refiner, which has no edge model."""
 
     def refine(self, latent: FloatArray, query: Query) -> Refined: ...

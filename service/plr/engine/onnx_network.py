@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from cachetools import cached
@@ -14,8 +14,9 @@ from cachetools import cached
 from plr.core.arrays import FloatArray
 from plr.core.errors import SetupError
 from plr.engine.bundle import Bundle
-from plr.engine.manifest import PARTS, Manifest, ModelSpec, Part, graph_name
-from plr.engine.network import MOST_SPANS, Proposed, Query, Refined, fixed_draws
+from plr.engine.manifest import Manifest, ModelSpec, Part, graph_name
+from plr.engine.network import MOST_SPANS, Edges, Proposed, Query, Refined, fixed_draws
+from plr.engine.upgrade import upgraded
 from plr.runtime import choose_device, onnxruntime, open_session
 from plr.settings import Compute, Precision
 
@@ -48,7 +49,9 @@ class OnnxNetwork:
         # Winograd's convolutions have been timed on x86 processors alone.
         timed = self.device == "cpu" and platform.machine() in ("x86_64", "AMD64") and not plain
         form: Precision | Literal["winograd"] = "winograd" if timed and self.precision == "float32" else self.precision
-        graphs = {part: bundle.graphs.get(graph_name(part, form), bundle.graphs[part]) for part in PARTS}
+        stored = bundle.graphs | (upgraded(bundle.graphs["refiner"]) if bundle.manifest.format_version == 1 else {})
+        graphs = {part: stored.get(graph_name(part, form), stored[part]) for part in get_args(Part) if part in stored}
+        self._has_edges = "edges" in graphs
         any_length = replace(compute, cuda_graphs=False)
         # Opened on first use, so that refining never pays for the detector's.
         opened = cached({}, condition=threading.Condition())
@@ -68,6 +71,9 @@ class OnnxNetwork:
     def classify(self, windows: FloatArray) -> FloatArray:
         return self._session("detector").run(None, {"windows": windows})[0]
 
+    def edges(self, latent: FloatArray, query: Query) -> Edges | None:
+        return Edges(*self._run("edges", latent, query)) if self._has_edges else None
+
     def refine(self, latent: FloatArray, query: Query) -> Refined:
         return Refined(*self._run("refiner", latent, query))
 
@@ -76,8 +82,13 @@ class OnnxNetwork:
             return outputs
         inputs = {"rows": rows[None], "mask": np.ones((1, len(rows), 1), np.float32)}
         inputs |= query.inputs() if query else {}
-        outputs = self._session(part).run(None, inputs, self._release if len(rows) > _LONG_ROWS else None)
+        session = self._session(part)
+        outputs = session.run(None, _taken_by(session, inputs), self._release if len(rows) > _LONG_ROWS else None)
         return [output[0] for output in outputs]
+
+
+def _taken_by(session: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {taken.name: inputs[taken.name] for taken in session.get_inputs()}
 
 
 class _Bound:
@@ -89,7 +100,7 @@ class _Bound:
         sizes = {name: size for name, size in sizes.items() if name.removesuffix("_count") in inputs}
         self._session = open_session(graph, compute, videos=1, **sizes)
         self._binding = self._session.io_binding()
-        for name, value in inputs.items():
+        for name, value in _taken_by(self._session, inputs).items():
             self._binding.bind_ortvalue_input(name, value)
         names = [output.name for output in self._session.get_outputs()]
         for name in names:
@@ -107,7 +118,7 @@ class _Bound:
 
 
 class _Bucket:
-    """The three graphs at one length. The encoder writes the buffer that the other two read."""
+    """The graphs at one length. The encoder writes the buffer that the others read."""
 
     def __init__(self, graphs: Mapping[Part, bytes], spec: ModelSpec, compute: Compute, length: int) -> None:
         def on_device(array: np.ndarray) -> Any:
@@ -117,14 +128,15 @@ class _Bucket:
         self._features = on_device(np.zeros((1, length, spec.width), np.float32))
         self._mask = on_device(np.ones((1, length, 1), np.float32))
         spans_rows, labels = np.array([[0, 1]], np.float32), np.zeros(1, np.int64)
-        tolerance, evidence_scale = np.ones((2, 1), np.float32)
-        query = _padded(Query(spans_rows, labels, tolerance, evidence_scale, *fixed_draws(spec.synthesis)))
+        query = _padded(Query(spans_rows, labels, np.ones(1, np.float32), *fixed_draws(spec.synthesis)))
         self._query = {name: on_device(array) for name, array in query.inputs().items()}
 
         encoder = _Bound(graphs["encoder"], compute, length, {"rows": self._features, "mask": self._mask})
         self._latent = encoder.outputs[0]
         video = {"rows": self._latent, "mask": self._mask}
-        self.parts = {"encoder": encoder, "refiner": _Bound(graphs["refiner"], compute, length, video | self._query)}
+        readers: list[Part] = [part for part in graphs if part in ("edges", "refiner")]
+        self.parts = {part: _Bound(graphs[part], compute, length, video | self._query) for part in readers}
+        self.parts["encoder"] = encoder
         # A windowed detector's memory is sized for one window.
         window = spec.decoding.windowing
         if not window or all(n < window.before + window.rows + window.after for n in LENGTHS if n < length):

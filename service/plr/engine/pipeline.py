@@ -1,9 +1,9 @@
 """Features and seconds in, segments out: resample, encode, detect, Soft-NMS, refine, filter, weight."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,24 +12,32 @@ from plr.core.arrays import FloatArray, IntArray, as_features, as_float32, check
 from plr.core.grid import TimeGrid, interpolate, resized_grid, rows_at
 from plr.core.segments import distinct
 from plr.engine.decode import decode, propose, window_posteriors
-from plr.engine.latent import Latent, joined, refine_in_batches
+from plr.engine.latent import Latent, in_batches, joined
 from plr.engine.manifest import CHUNK_ROWS, ModelSpec
-from plr.engine.network import Network, Query, fixed_draws
+from plr.engine.network import Edges, Network, Query, Refined, fixed_draws
+from plr.engine.untrained import Opened, untrained_rough
 from plr.inputs.signals.features import Trace
-from plr.refining.candidates import Moved, awl_weight, unchanged, unusable
+from plr.refining.annotator import USUAL_SHARE, estimate
+from plr.refining.candidates import Moved, awl_weight
+from plr.refining.posterior import Decided, decide
+from plr.refining.rough import REACH, EdgeEvidence, Rough, windows_of
 from plr.schemas.base import Interval
-from plr.schemas.tasks import DEFAULT_TOLERANCE, Detect, Refine, RefinedSegment
+from plr.schemas.tasks import Detect, RefinedSegment
+from plr.schemas.tolerance import Told, Tolerance
 from plr.timeline.layer import decode_runs
 from plr.timeline.stages import ScoredSpans
 
+# The variance that errors of 15% add to a log length.
+_LENGTH_DOUBT = 0.045
+# The least misfit of a model's evidence, for an error and for a habit. A class that only one training video showed
+# has the second pair, as that video's way of placing its edges may be its own.
+_MISFIT, _UNCONFIRMED_MISFIT = (0.004, 0.004), (0.055, 0.5)
+
 
 @dataclass(frozen=True)
-class Encoded:
+class Encoded(Opened):
     """A video as one model's encoder sees it."""
 
-    latent: Latent
-    grid: TimeGrid
-    extent: tuple[float, float]
     pipeline: "Pipeline"
     trace: Trace | None = None
 
@@ -38,10 +46,15 @@ class Encoded:
         return self.latent.nbytes + (self.trace.samples.nbytes if self.trace else 0)
 
 
+class _Curves(NamedTuple):
+    curves: FloatArray
+    read: FloatArray
+
+
 class Pipeline:
     def __init__(self, network: Network, spec: ModelSpec) -> None:
         self.network, self.spec = network, spec
-        self._class_index = {name: index for index, name in enumerate(spec.classes)}
+        self.class_index = {name: index for index, name in enumerate(spec.classes)}
         self._draws = fixed_draws(spec.synthesis)
 
     def open(self, array: NDArray[Any], grid: TimeGrid) -> Encoded:
@@ -65,7 +78,8 @@ class Pipeline:
         latent = Latent(rows, self._latent_width, self.spec.encoder_reach, encode)
         model_grid = grid if rows == len(array) else resized_grid(grid, len(array), rows)
         trace = Trace.of(array, grid, self.spec.signal_spec) if self.spec.signal_spec else None
-        return Encoded(latent, model_grid, grid.extent(len(array)), self, trace)
+        extent = grid.extent(len(array))
+        return Encoded(latent, model_grid, extent, extent[1] + self.spec.unseen_s, self, trace)
 
     def encode(self, features: NDArray[Any], grid: TimeGrid) -> Encoded:
         video = self.open(features, grid)
@@ -76,37 +90,13 @@ class Pipeline:
     def _latent_width(self) -> int:
         return self.network.encode(np.zeros((1, self.spec.width), np.float32)).shape[1]
 
-    def refine(self, video: Encoded, task: Refine) -> list[RefinedSegment]:
-        """One segment for each candidate, in order."""
-        calibration, (first_s, last_s) = self.spec.calibration, video.extent
-        end_s = last_s + self.spec.unseen_s
-        faults = unusable(task, self._class_index, (first_s, end_s))
-        judged = [candidate for index, candidate in enumerate(task.candidates) if index not in faults]
-        labels = np.array([self._class_index.get(candidate.label or "", -1) for candidate in judged], np.int64)
-        given_s = np.array([(candidate.start, candidate.end) for candidate in task.candidates]).reshape(-1, 2)
-        judged_s, fixed_s = np.delete(given_s, list(faults), axis=0), given_s[list(faults)]
-
-        moved = self.move(video, judged_s, labels, task.tolerance, calibration.evidence_scale)
-        moved = moved.keep_unseen_edges(last_s, end_s)
-        spans_s = moved.allowed_spans(task.max_shift, fixed_s)
-        # Confidence is in the segment that goes back to the caller, so one that was held back is judged again.
-        held = (spans_s != moved.spans).any(axis=1)
-        again = self.move(video, spans_s[held], moved.labels[held], 0.0, 0.0)
-        moved.confidence_logits[held], moved.mie[held] = again.confidence_logits, again.mie
-        # An edge that stops short of where the model would put it is wrong by that much more.
-        moved = moved._replace(spans=spans_s, std=np.hypot(moved.std, (spans_s - moved.spans) / calibration.std_scale))
-
-        ids, confidence = [candidate.id for candidate in judged], calibration.refined(moved.confidence_logits)
-        refined = iter(self._segments(ids, moved, confidence, task.progress))
-        return [unchanged(c, faults[i]) if i in faults else next(refined) for i, c in enumerate(task.candidates)]
-
     def detect(self, video: Encoded, task: Detect) -> list[RefinedSegment]:
         """Segments found from scratch and refined, the most confident first."""
         calibration, found = self.spec.calibration, self.find(video)
         confidence = calibration.detected(found.confidence_logits)
         floor = calibration.min_confidence if task.min_confidence is None else task.min_confidence
         kept = np.flatnonzero(confidence >= floor)
-        return self._segments([None] * len(kept), found.take(kept), confidence[kept], task.progress)
+        return self.segments([None] * len(kept), found.take(kept), confidence[kept], task.progress)
 
     def detections(self, video: Encoded) -> ScoredSpans:
         """The detector's own segments, with its scores. A class of -1 is none."""
@@ -123,39 +113,94 @@ class Pipeline:
     def rescore(self, video: Encoded, detections: ScoredSpans) -> Moved:
         """Refined, the most confident first. The logit of the detector's score joins their logits."""
         calibration, scores = self.spec.calibration, detections.confidence.clip(1e-6, 1 - 1e-6)
-        moved = self.move(video, detections.spans, detections.labels, DEFAULT_TOLERANCE, calibration.evidence_scale)
+        moved = self.move(video, detections.spans, detections.labels, USUAL_SHARE, np.zeros(len(scores), np.bool_))
         logits = np.column_stack([moved.confidence_logits, np.log(scores / (1 - scores))])
         # Refining pulls near copies onto the same edges, and no confidence would be true of both.
         kept = distinct(moved.spans, calibration.detected(logits), moved.labels)
         return moved._replace(confidence_logits=logits).take(kept)
 
     def move(
-        self, video: Encoded, given_s: FloatArray, labels: IntArray, tolerance: float, evidence_scale: float
+        self,
+        video: Encoded,
+        given_s: FloatArray,
+        labels: IntArray,
+        told: Told,
+        members: NDArray[np.bool_] | None = None,
     ) -> Moved:
-        """Refine each span by itself. A label of -1 is predicted."""
+        """Refine spans that need not keep their layout. Only `members` are taken for one timeline, if that is given."""
         if len(given_s) == 0:
             confidence_logits = np.empty((0, len(self.spec.calibration.refined.weights)))
             return Moved(given_s, given_s, given_s, labels, labels, confidence_logits, np.empty(0))
-        inside_s = given_s.clip(*video.extent)
-        settings = np.array([tolerance], np.float32), np.array([evidence_scale], np.float32), *self._draws
-        query = Query(video.grid.to_rows(inside_s), labels, *settings)
-        refined = refine_in_batches(self.network, video.latent, query, tolerance)
-        shift_s, std_s = (column.astype(np.float64) / video.grid.rate for column in (refined.shift, refined.std))
-        spans_s = (inside_s + shift_s).clip(*video.extent)
-        # A span pushed off the end of the video has nothing left, so it stays where it was.
-        spans_s = np.where(spans_s[:, 1:] > spans_s[:, :1], spans_s, inside_s)
-        if tolerance * evidence_scale == 0:
-            spans_s = given_s
-        labels = np.where(labels < 0, refined.predicted, labels)
-        return Moved(given_s, spans_s, std_s, labels, refined.predicted, refined.confidence_logits, refined.mie)
+        decided = Decided(given_s, np.zeros_like(given_s))
+        if told != 0:
+            rough = replace(self.rough(video, given_s, labels), members=members)
+            if (tolerance := estimate([rough], told)).moves:
+                spans_s, std_s = self.place(video, rough, tolerance)
+                decided = Decided(video.kept_inside(spans_s, rough.spans), std_s * self.spec.calibration.std_scale)
+            labels = rough.labels
+        return self.judged(video, given_s, decided, labels)
 
-    def _segments(
+    def rough(self, video: Encoded, given_s: FloatArray, labels: IntArray) -> Rough:
+        """The evidence on spans' edges. A label of -1 is predicted."""
+        spans_s, labels, calibration = video.inside(given_s), labels.copy(), self.spec.calibration
+        if (missing := labels < 0).any():
+            labels[missing] = self._refined(video, spans_s[missing], labels[missing], moves=False).predicted
+        if (classes := self._classes) is None:
+            return untrained_rough(video, spans_s, labels)
+        usual, confirmed = classes.usual[labels] - np.array([np.log(video.grid.rate), 0]), classes.confirmed[labels]
+        if not calibration.evidence_scale:
+            return untrained_rough(video, spans_s, labels, usual)
+
+        def read(rows: FloatArray, spans_rows: FloatArray, own: IntArray) -> _Curves:
+            edges = self.network.edges(rows, self._query(spans_rows, labels[own]))
+            assert edges
+            return _Curves(edges.curves, windows_of(spans_rows))
+
+        # Windows scale with the span, so those of one that is far too short for its class would miss its true edges.
+        lengths_s = np.diff(spans_s)
+        lacking = (usual[:, :1] - np.log(lengths_s)) * _LENGTH_DOUBT / (_LENGTH_DOUBT + usual[:, 1:] ** 2)
+        growth_s = (np.exp(lacking).clip(1, 3) - 1) * confirmed[:, None] * lengths_s
+        windows_s = spans_s + growth_s * np.array([-0.5, 0.5])
+        curves = in_batches(video.latent, video.grid.to_rows(windows_s), read, REACH + 0.05).curves
+        misfit = np.maximum(np.where(confirmed[:, None], _MISFIT, _UNCONFIRMED_MISFIT), calibration.misfit or 0)
+        return Rough(spans_s, labels, EdgeEvidence(windows_s, curves, usual, misfit, calibration.evidence_scale))
+
+    def place(self, video: Encoded, rough: Rough, tolerance: Tolerance) -> Decided:
+        """The paper's refiner has no use for the tolerance, or for the neighbours."""
+        if self._classes:
+            return decide(rough, tolerance)
+        refined = self._refined(video, rough.spans, rough.labels, moves=True)
+        shift_s, std_s = (column.astype(np.float64) / video.grid.rate for column in (refined.shift, refined.std))
+        return Decided(rough.spans + shift_s, std_s)
+
+    def judged(self, video: Encoded, given_s: FloatArray, decided: Decided, labels: IntArray) -> Moved:
+        """With the votes on the spans where they now are. A label of -1 is predicted."""
+        refined = self._refined(video, video.inside(decided.spans), labels, moves=False)
+        labels = np.where(labels < 0, refined.predicted, labels)
+        return Moved(given_s, *decided, labels, refined.predicted, refined.confidence_logits, refined.mie)
+
+    @cached_property
+    def _classes(self) -> Edges | None:
+        """What the edge model knows of each class, if there is one."""
+        labels = np.arange(len(self.spec.classes))
+        query = self._query(np.tile(np.array([0, 1], np.float32), (len(labels), 1)), labels)
+        return self.network.edges(np.zeros((2, self._latent_width), np.float32), query)
+
+    def _query(self, spans_rows: FloatArray, labels: IntArray, moves: bool = False) -> Query:
+        return Query(spans_rows, labels, np.array([moves], np.float32), *self._draws)
+
+    def _refined(self, video: Encoded, spans_s: FloatArray, labels: IntArray, *, moves: bool) -> Refined:
+        def read(rows: FloatArray, spans_rows: FloatArray, own: IntArray) -> Refined:
+            return self.network.refine(rows, self._query(spans_rows, labels[own], moves))
+
+        return in_batches(video.latent, video.grid.to_rows(spans_s), read, 0.9 if moves else REACH + 0.05)
+
+    def segments(
         self, ids: Sequence[int | str | None], moved: Moved, confidence: FloatArray, progress: float
     ) -> list[RefinedSegment]:
         classes = self.spec.classes
-        std = moved.std * self.spec.calibration.std_scale
         weights = awl_weight(moved.mie.astype(np.float64), progress)
-        columns = (moved.given, moved.spans, std, moved.labels, moved.predicted, confidence, moved.mie, weights)
+        columns = (moved.given, moved.spans, moved.std, moved.labels, moved.predicted, confidence, moved.mie, weights)
         rows = zip(ids, *(column.tolist() for column in columns), strict=True)
         return [
             RefinedSegment(

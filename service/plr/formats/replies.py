@@ -16,16 +16,19 @@ def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segmen
     if refined.unrefined:
         source = source or Segment(refined.start, refined.end)
         return _marked(replace(source, label=source.label or refined.label), refined.unrefined)
-    extra = refined.model_dump(include={"predicted_label", "mie", "weight", "start_std", "end_std"})
+    # With no model there is no confidence, and the person's own score stays.
+    judged = refined.confidence is not None
+    score = refined.confidence if judged or not source else source.score
+    extra = refined.model_dump(include={"predicted_label", "mie", "weight", "start_std", "end_std"}, exclude_none=True)
     if source is not None:
         kept = {key: value for key, value in source.extra.items() if key != UNREFINED}
         # A file that was refined before already says where it began, and its other fields are ours.
         if "original_start" not in kept:
-            replaced = {"start": source.start, "end": source.end, "score": source.score}
+            replaced = {"start": source.start, "end": source.end, "score": source.score if judged else None}
             replaced |= {key: kept.get(key) for key in extra}
             kept |= {f"original_{key}": value for key, value in replaced.items() if value is not None}
         extra = kept | extra
-    return Segment(refined.start, refined.end, refined.label, refined.confidence, extra, source and source.origin)
+    return Segment(refined.start, refined.end, refined.label, score, extra, source and source.origin)
 
 
 def _marked(source: Segment, cause: str) -> Segment:

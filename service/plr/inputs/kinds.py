@@ -47,10 +47,10 @@ class ArrayRecording(Recording):
     def read(self, wanted: ModelInput) -> Rows:
         values, options = self.values(), self.options
         if self._are_samples(values, wanted):
-            spec = wanted.signal_spec()
             if options.grid_rule or (options.rate and options.sample_rate):
                 raise InputError("these are a sensor's samples; give only their rate, as sample_rate (--sample-rate)")
-            signal = Signal(values, options.sample_rate or options.rate or spec.sample_rate)
+            signal = Signal(values, options.sample_rate or options.rate or wanted.signal_spec().sample_rate)
+            spec = _signal_spec(signal, wanted)
             # The offset is that of the first sample's centre.
             late_s = 0.0 if options.offset is None else options.offset - 0.5 / signal.rate
             return Rows(features_of(signal, spec), TimeGrid(spec.rate, spec.grid.offset + late_s))
@@ -59,7 +59,8 @@ class ArrayRecording(Recording):
         return Rows(values)
 
     def is_raw(self, wanted: ModelInput) -> bool:
-        return isinstance(wanted.made_by, SignalFeatureSpec) and self._are_samples(self.values(), wanted)
+        takes_signals = wanted.no_model or isinstance(wanted.made_by, SignalFeatureSpec)
+        return takes_signals and self._are_samples(self.values(), wanted)
 
     @property
     def needs_converting(self) -> bool:
@@ -118,9 +119,11 @@ class SignalRecording(Recording):
         return signal_tables(path)
 
     def read(self, wanted: ModelInput) -> Rows:
-        spec = wanted.signal_spec()
+        known, field = None if wanted.no_model else wanted.signal_spec(), self.options.field
         with self.opened() as file:
-            return Rows(features_of(self._table(file).signal_for(spec, self.options.field), spec), spec.grid)
+            table = self._table(file)
+            signal = table.signal_for(known, field) if known else table.signal(table.channels(field, ()), None)
+        return Rows(features_of(signal, spec := _signal_spec(signal, wanted)), spec.grid)
 
     def model_input(self, new: NewModel) -> ModelInput:
         with self.opened() as file:
@@ -133,7 +136,7 @@ class SignalRecording(Recording):
 
     def describe(self, wanted: ModelInput) -> dict[str, float]:
         """Its samples are read only when they are used."""
-        names = wanted.signal_spec().names
+        names = () if wanted.no_model else wanted.signal_spec().names
         with self.opened() as file:
             self._table(file).layout.columns(names)
         return {}
@@ -166,6 +169,10 @@ class TableRecording(Recording):
 
 # A folder is taken to hold the first kind that it has: a table beside arrays is more likely their labels.
 KINDS: tuple[type[Recording], ...] = (ArrayRecording, VideoRecording, SignalRecording, TableRecording)
+
+
+def _signal_spec(signal: Signal, wanted: ModelInput) -> SignalFeatureSpec:
+    return signal_spec_for(signal, None, None, np.empty(0), False) if wanted.no_model else wanted.signal_spec()
 
 
 def _signal_input(recording: Recording, signal: Signal, new: NewModel) -> ModelInput:

@@ -16,7 +16,7 @@ from plr.core.annotations import Video
 from plr.core.arrays import FloatArray, check_layout
 from plr.core.errors import InputError
 from plr.core.grid import GridRule, TimeGrid, rows_at
-from plr.inputs.video import ExportEncoder, Extractor
+from plr.inputs.video import THUMBNAILS, ExportEncoder, Extractor
 from plr.schemas.inputs import FeatureOptions, InputOptions, flag_of
 from plr.schemas.models import ModelInfo, SignalFeatureSpec, VideoFeatureSpec
 from plr.settings import Compute
@@ -38,6 +38,8 @@ class ModelInput:
     compute: Compute = field(default_factory=Compute)
     # False where features are to be resampled to the grid, which bounds their rate.
     any_rate: bool = True
+    # With no model at all, plr makes what features it can, and a recording has to say its own rate.
+    no_model: bool = False
 
     @classmethod
     def of(cls, info: ModelInfo) -> "ModelInput":
@@ -49,6 +51,8 @@ class ModelInput:
         return Extractor(self.video_spec(), self.frame_encoder, self.compute)
 
     def video_spec(self) -> VideoFeatureSpec:
+        if self.no_model:
+            return THUMBNAILS
         if not isinstance(self.made_by, VideoFeatureSpec):
             raise InputError("this model does not take videos; train it on videos, or on the output of plr extract")
         return self.made_by
@@ -57,6 +61,9 @@ class ModelInput:
         if not isinstance(self.made_by, SignalFeatureSpec):
             raise InputError("this model does not take signals, such as tables with a time column; train one on them")
         return self.made_by
+
+
+NO_MODEL = ModelInput(no_model=True)
 
 
 @dataclass(frozen=True)
@@ -196,6 +203,8 @@ class Recording:
                 return grid.overridden(None, options.offset)
             if rule.required:
                 raise InputError(_lacking(rule, given=bool(options.grid_rule)))
+        if wanted.no_model and options.rate is None:
+            raise InputError("with no model, plr cannot know how many rows a second there are; give rate (--rate)")
         # Until a new model has a grid, only the number of rows matters.
         return (wanted.grid or TimeGrid.at(1)).overridden(options.rate, options.offset)
 

@@ -37,6 +37,8 @@ MAX_HOURS = 24
 _ONLY = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg", "protocol_whitelist": "none"}
 _MOST_PIXELS = 8192 * 8192
 DEFAULT_RATE = 5.0
+# What serves with no model: the pixels themselves, so no graph.
+THUMBNAILS = VideoFeatureSpec(encoder="thumbnails", size=12, rate=15, graph=hashlib.sha256(b"").hexdigest())
 # Turns a pretrained model's name and a picture size into a graph. It needs torch, so the caller brings it.
 ExportEncoder = Callable[[str, int], bytes]
 
@@ -150,6 +152,9 @@ class Extractor:
     """Safe to call from several threads."""
 
     def __init__(self, spec: VideoFeatureSpec, graph: bytes, compute: Compute) -> None:
+        self.spec, self.batch, self._session = spec, _BATCH["cpu"], None
+        if spec == THUMBNAILS:
+            return
         try:
             device = choose_device(compute.device)
             self._session = open_session(graph, replace(compute, device=device, cuda_graphs=False))
@@ -160,10 +165,12 @@ class Extractor:
         except Exception as error:
             cause = " ".join(str(error).split())[:200]
             raise SetupError(f"{spec} does not run ({cause}); it must take uint8 [frames, size, size, 3]") from None
-        self.spec, self.batch = spec, _BATCH[device]
+        self.batch = _BATCH[device]
 
     def encode(self, pictures: NDArray[np.uint8]) -> FloatArray:
         """[N, size, size, 3] -> [N, width]"""
+        if self._session is None:
+            return pictures.reshape(len(pictures), -1).astype(np.float32)
         return self._session.run(None, {self._session.get_inputs()[0].name: pictures})[0]
 
     def extract(self, file: IO[bytes]) -> FloatArray:

@@ -8,14 +8,17 @@ from functools import lru_cache
 from prometheus_client import Counter, Histogram
 
 from plr.core.errors import BundleError, InputError, NotFoundError, SetupError, TooNewError, UnavailableError
+from plr.engine.model import Model
 from plr.inputs.kinds import VideoRecording
 from plr.labelstudio.predictions import StudioTasks
 from plr.refining.candidates import unchanged
 from plr.schemas.jobs import JobItem, JobResult
+from plr.schemas.tasks import Refine, Task
+from plr.schemas.tolerance import Told
 from plr.settings import Settings
 from plr.store import Store
 from plr.store.ledger import ATTEMPTS, Job
-from plr.tasks import result_of
+from plr.tasks import Given, is_settled, result_of, shared_tolerance
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +91,7 @@ class Runner:
                 self._forgive()
             try:
                 with _SECONDS.time():
-                    result = self._label(job, item)
+                    result = self._label(job, item, last=mark == job.attempt_key(index, ATTEMPTS - 1))
             except (TooNewError, UnavailableError):
                 raise
             except InputError as error:
@@ -117,12 +120,26 @@ class Runner:
         except Exception as error:
             raise SetupError(f"the model has stopped working ({type(error).__name__}); restart it") from error
 
-    def _label(self, job: Job, item: JobItem) -> JobResult:
+    def _label(self, job: Job, item: JobItem, *, last: bool) -> JobResult:
+        """`last` says that this is the item's last attempt."""
         model, recordings = self.store.models.with_checksum(job.model), self.store.recordings
         if item.task:
             return self.studio.pre_label(item, item.task, model)
-        stored = item.features_id
+        stored, task = item.features_id, item.task_for(item.candidates)
         recording = None if stored is None else recordings.opened(stored, model, item, reuse=False)
-        result = result_of(item.id, item.task_for(item.candidates), recording, model)
-        is_video = model.info.video_spec and recordings.find(stored or "", VideoRecording)
+        if isinstance(task, Refine) and not is_settled(task.tolerance):
+            # Working it out reads other videos. If one of those kills its worker, each video is judged by itself.
+            told, shared = self.ledger.tolerance(job, lambda told: told if last else self._shared(job, told, model))
+            task = task.model_copy(update={"tolerance": shared}) if task.tolerance == told else task
+        result = result_of(item.id, task, recording, model)
+        takes_videos = model.input.no_model or model.info.video_spec
+        is_video = takes_videos and recordings.find(stored or "", VideoRecording)
         return result.model_copy(update={"notes": item.notes, "video": stored if is_video else None})
+
+    def _shared(self, job: Job, told: Told, model: Model) -> Told:
+        def fetch(index: int) -> tuple[Task, Given]:
+            task = (item := self.ledger.item(job, index)).task_for(item.candidates)
+            stored = item.features_id if isinstance(task, Refine) else None
+            return task, self.store.recordings.opened(stored, model, item, reuse=False) if stored else None
+
+        return shared_tolerance(told, job.total, fetch, model)

@@ -21,8 +21,8 @@ from plr.schemas.base import as_json, parse
 from plr.schemas.inputs import InputOptions, Selection
 from plr.schemas.jobs import JobResult
 from plr.schemas.records import Policy, Records
-from plr.schemas.tasks import Task
-from plr.tasks import run_each
+from plr.schemas.tasks import Refine, RefineOptions, Task
+from plr.tasks import run_each, shared_tolerance
 from plr.timeline.fit import Labelled, fit_posterior_policy, score_policy
 from plr.timeline.layer import given_evidence
 
@@ -89,12 +89,29 @@ class Labelling:
         """A video's candidates, if this is refining."""
         return [(s.start, s.end, s.label) for s in self.candidates[name].segments or ()] if self._source else None
 
+    def refine(self, options: RefineOptions, model: Path | None, output: Output) -> None:
+        """Refine the candidates, all with one tolerance, and write the results."""
+        loaded, fields = Refiner.load(model), dict(options) | {"keep_unusable": True}
+        arrays = self.arrays(self.facts, loaded.input, go_on=True)
+        # In the order of a job's items, so that both give the same tolerance.
+        names = list(dict.fromkeys([*self.facts, *self.faults]))
+
+        def task_for(name: str) -> Refine:
+            return parse(Refine, fields | {"candidates": self.spans(name)})
+
+        def fetch(index: int) -> tuple[Refine, Recording | None]:
+            return task_for(names[index]), arrays.get(names[index])
+
+        fields["tolerance"] = shared_tolerance(options.tolerance, len(names), fetch, loaded)
+        self._finish(run_each(arrays, task_for, loaded, go_on=True), output)
+
     def run(self, task_for: Callable[[str], Task], model: Path | None, output: Output) -> None:
-        """Label the recordings and write the results."""
-        loaded = Refiner.load(model) if model else None
-        go_on = bool(self._source) or self.selection.skip_missing
-        arrays = self.arrays(self.facts, loaded.input, go_on=go_on) if loaded and self.has_features else None
-        results = run_each(dict.fromkeys(self.facts) if arrays is None else arrays, task_for, loaded, go_on=go_on)
+        """Label the recordings from scratch and write the results."""
+        loaded, go_on = Refiner.load(model), self.selection.skip_missing
+        arrays = self.arrays(self.facts, loaded.input, go_on=go_on) if self.has_features else dict.fromkeys(self.facts)
+        self._finish(run_each(arrays, task_for, loaded, go_on=go_on), output)
+
+    def _finish(self, results: list[JobResult], output: Output) -> None:
         results += [JobResult(id=name, error=cause) for name, cause in self.faults.items()]
         if not self._source:
             if all(result.error for result in results):

@@ -2,17 +2,18 @@
 
 import logging
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import PydanticSerializationError
 
 from plr.core.annotations import Annotations
-from plr.core.errors import InputError, PlrError, UnavailableError, errors_about, try_each
+from plr.core.errors import InputError, NotFoundError, PlrError, UnavailableError, errors_about, try_each
 from plr.core.progress import counted, show_progress
 from plr.formats.replies import notes_for, notes_of
 from plr.inputs.folder import warn_of_dropouts
-from plr.inputs.recording import ModelInput, Recording
+from plr.inputs.recording import NO_MODEL, ModelInput, Recording
 from plr.labelling.folder import Labelling
 from plr.labelling.output import Output
 from plr.schemas.base import parse
@@ -31,7 +32,9 @@ def upload_items(client: "Client", work: Labelling) -> list[JobItem]:
     """Sends what the server lacks. A file that is refused becomes an item that fails, so the job accounts for all."""
     if len(work.facts) > MAX_ITEMS:
         raise InputError(f"there are {len(work.facts):,} videos and a job takes {MAX_ITEMS:,}; choose with --videos")
-    wanted, faults = ModelInput.of(client.info), work.faults
+    wanted, faults = NO_MODEL, work.faults
+    with suppress(NotFoundError):
+        wanted = ModelInput.of(client.info)
     items = {name: _item(name, work) for name in (*work.facts, *faults)}
     work.folder.kind.refuse_unused(work.folder.options.given())
 

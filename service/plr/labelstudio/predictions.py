@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from plr.engine.model import Model
-from plr.engine.pipeline import Encoded
+from plr.engine.untrained import Opened
 from plr.formats.label_studio import edges_of, kind_of, labels_of, seconds_of
 from plr.inputs.kinds import VideoRecording
 from plr.labelstudio.client import LabelStudio
@@ -40,7 +40,7 @@ class StudioTasks:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings = store, settings
 
-    def ready(self, task: StudioTask, model: Model) -> tuple[Encoded, float] | None:
+    def ready(self, task: StudioTask, model: Model) -> tuple[Opened, float] | None:
         """The task's video and its length in seconds, if its features have been made."""
         video, recordings = self._video(task), self._store.recordings
         if video and recordings.has_features(video.features_id, model):
@@ -132,7 +132,7 @@ def _regions(task: StudioTask, results: Sequence[Result]) -> list[Result]:
 
 
 def snap(
-    task: StudioTask, region: Result, sent: Sequence[Result], model: Model, video: Encoded, seconds: float
+    task: StudioTask, region: Result, sent: Sequence[Result], model: Model, video: Opened, seconds: float
 ) -> Result | None:
     """It stops at the other regions that were `sent`. One that reaches past the features is not moved."""
     first, last = seconds_of(region["value"], task.fps)

@@ -17,6 +17,7 @@ from pydantic import AliasPath, BaseModel, BeforeValidator, Field
 
 from plr.core.errors import InputError, PlrError, quoted
 from plr.engine.model import Model
+from plr.inputs.recording import ModelInput
 from plr.labelstudio.client import LabelStudio
 from plr.labelstudio.config import SNAP_MARK, Config, ready_config
 from plr.labelstudio.predictions import Result, pre_labels, region_to_snap, snap, without_marks
@@ -93,7 +94,7 @@ def _tasks(project: int, config: str, tasks: Sequence[_Task]) -> list[StudioTask
 
 
 async def _body(schema: type[M], request: Request, served: Services, model: Model) -> M:
-    model.input.video_spec()
+    ModelInput.of(model.info).video_spec()
     served.settings.label_studio()
     content = await json_body(request, served.settings, "select fewer tasks, or raise PLR_MAX_JSON_MB")
     return await to_thread.run_sync(parse, schema, content)

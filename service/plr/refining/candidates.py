@@ -14,8 +14,11 @@ from plr.schemas.base import Interval
 from plr.schemas.tasks import Candidate, Refine, RefinedSegment
 
 
-def unusable(task: Refine, classes: Collection[str], extent: tuple[float, float]) -> dict[int, str]:
-    """Why each such candidate cannot be judged, by its index. Unless the task keeps them, the first is an error."""
+def unusable(task: Refine, classes: Collection[str] | None, extent: tuple[float, float]) -> dict[int, str]:
+    """Why each such candidate cannot be judged, by its index. Unless the task keeps them, the first is an error.
+
+    Without `classes`, any label will do.
+    """
     faults, misplaced = {}, 0
     for index, candidate in enumerate(task.candidates):
         try:
@@ -23,7 +26,7 @@ def unusable(task: Refine, classes: Collection[str], extent: tuple[float, float]
         except InputError as error:
             faults[index] = str(error)
             misplaced += candidate.start < candidate.end
-        if index not in faults and candidate.label is not None and candidate.label not in classes:
+        if classes and index not in faults and candidate.label is not None and candidate.label not in classes:
             faults[index] = f"unknown label {quoted([candidate.label])}"
             if not task.keep_unusable:
                 likely = get_close_matches(candidate.label[:80], classes, n=3, cutoff=0.5)
@@ -43,23 +46,18 @@ def unchanged(candidate: Candidate, cause: str) -> RefinedSegment:
     return RefinedSegment(**dict(candidate), original=given, unrefined=cause)
 
 
-def why_unmoved(segments: Sequence[RefinedSegment], task: Refine, evidence_scale: float) -> str | None:
+def why_unmoved(segments: Sequence[RefinedSegment], task: Refine) -> str | None:
     """None if an edge has moved, or if there was none to move."""
     judged = [segment for segment in segments if not segment.unrefined]
     if not judged or any((s.start, s.end) != (s.original.start, s.original.end) for s in judged):
         return None
-    if not task.tolerance or task.max_shift == 0:
+    if task.tolerance == 0 or task.max_shift == 0:
         return f"{'max_shift' if task.tolerance else 'tolerance'} is 0"
-    if not evidence_scale:
-        return (
-            "in training, this model's features gave no reliable evidence on edges, so it moves nothing; "
-            "label more videos, or check the features and their rate"
-        )
-    return "the model agrees with every edge, within its uncertainty; if they are rougher, raise the tolerance"
+    return "nothing shows that these labels are rough; if they are, say how rough with a tolerance, such as 0.1"
 
 
 class Moved(NamedTuple):
-    """The refiner's result for N segments, in seconds and before calibration."""
+    """The refiner's result for N segments, in seconds. The logits are not yet calibrated."""
 
     given: FloatArray
     spans: FloatArray
@@ -72,17 +70,15 @@ class Moved(NamedTuple):
     def take(self, indices: IntArray | slice) -> "Moved":
         return Moved._make(column[indices] for column in self)
 
-    def keep_unseen_edges(self, last_s: float, end_s: float) -> "Moved":
-        """No row shows the time from `last_s` to `end_s`, so edges there stay, as does a segment that starts there."""
-        unseen = ((self.given > last_s) & (self.given <= end_s)) | (self.given[:, :1] >= last_s)
-        return self._replace(spans=np.where(unseen, self.given, self.spans))
 
-    def allowed_spans(self, max_shift: float | None, fixed: FloatArray) -> FloatArray:
-        """Within `max_shift`, and in their places beside each other and the `fixed` spans, which do not move."""
-        wanted = self.spans if max_shift is None else self.spans.clip(self.given - max_shift, self.given + max_shift)
-        given, wanted = np.vstack([self.given, fixed]), np.vstack([wanted, fixed])
-        is_fixed = np.arange(len(given)) >= len(self.given)
-        return keep_layout(given, wanted, np.vstack([self.std, np.ones_like(fixed)]), is_fixed)[~is_fixed]
+def allowed_spans(
+    given: FloatArray, wanted: FloatArray, std: FloatArray, max_shift: float | None, fixed: FloatArray
+) -> FloatArray:
+    """Within `max_shift`, and in their places beside each other and the `fixed` spans, which do not move."""
+    wanted = wanted if max_shift is None else wanted.clip(given - max_shift, given + max_shift)
+    is_fixed = np.arange(len(given) + len(fixed)) >= len(given)
+    given, wanted, std = np.vstack([given, fixed]), np.vstack([wanted, fixed]), np.vstack([std, np.ones_like(fixed)])
+    return keep_layout(given, wanted, std, is_fixed)[~is_fixed]
 
 
 def awl_weight(mie: FloatArray, progress: float) -> FloatArray:

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plr.core.arrays import FloatArray, IntArray
+from plr.refining.rough import TOUCHING_SECONDS
 
-# A microsecond, and a little for the rounding of a difference.
-_TOUCHING_SECONDS = 1.001e-6
 # Edges that cross first meet each other. In a crowd that may not settle, so then the earlier edge gives way,
 # and then both go back to where they were. Going back can spread through a whole crowd, so at last only crushed
 # segments go back, and are held there while the others give way. These are the rounds at which each phase ends.
@@ -80,7 +79,7 @@ def _settle(
 def _number_instants(spans: FloatArray) -> IntArray:
     """Each edge's rank in time [N, 2]. Edges that touch share one."""
     times, places = np.unique(spans, return_inverse=True)
-    return np.cumsum(np.diff(times, prepend=times[:1]) > _TOUCHING_SECONDS, dtype=np.int64)[places].reshape(-1, 2)
+    return np.cumsum(np.diff(times, prepend=times[:1]) > TOUCHING_SECONDS, dtype=np.int64)[places].reshape(-1, 2)
 
 
 def _crossed_edges(instants: IntArray, spans: FloatArray) -> IntArray:

@@ -14,6 +14,7 @@ from plr.schemas.base import Identifier, Interval, parse
 from plr.schemas.inputs import GridOptions, refuse_grid_alone
 from plr.schemas.records import Record, Records
 from plr.schemas.tasks import Candidates, Detect, Refine, RefinedSegment, RefineOptions, Task
+from plr.schemas.tolerance import Tolerance
 
 MAX_ITEMS = 100_000
 
@@ -112,7 +113,7 @@ class JobRequest(JobOptions):
 class JobStatus(BaseModel):
     id: str
     state: JobState
-    model: str = Field(description="The model that labels every video of the job.")
+    model: str | None = Field(description="The model that labels every video of the job, if there is one.")
     created: datetime
     total: int
     succeeded: int
@@ -128,12 +129,13 @@ class JobList(BaseModel):
 
 
 class JobResult(BaseModel):
-    """Has `model` with `segments` or `records`, or `error`."""
+    """Has `segments`, `records` or `error`."""
 
     id: Identifier
     model: str | None = None
     segments: list[RefinedSegment] | None = None
     records: list[Record] | None = None
+    tolerance: Tolerance | None = None
     dropouts: list[Interval] | None = None
     unmoved: str | None = None
     duration: float | None = Field(default=None, description="Where the video's features end.")

@@ -75,7 +75,7 @@ class Report(BaseModel):
 
     videos: int
     segments: int
-    moves_edges: bool = Field(description="False if the evidence proved worthless, so refining moves nothing.")
+    moves_edges: bool = Field(description="False if the model's evidence proved worthless, and untrained cues serve.")
     edges: list[EdgeReport]
     confidence: ConfidenceReport | None = Field(description="Null if there was nothing to calibrate it on.")
     # A bundle's checksum covers every field that it was stored with.

@@ -10,9 +10,9 @@ from plr.core.names import clean
 from plr.schemas.base import Identifier, Interval, Number, Share, Strict
 from plr.schemas.inputs import GridOptions, option
 from plr.schemas.records import Records
+from plr.schemas.tolerance import Told, Tolerance
 
 MAX_CANDIDATES = 10_000
-DEFAULT_TOLERANCE = 0.1
 
 _Label = Annotated[str | None, AfterValidator(lambda name: clean(name or "") or None)]
 _Row = Annotated[list[float], Field(fail_fast=True)]
@@ -24,7 +24,7 @@ class Candidate(Strict):
     id: Identifier | None = Field(None, description="Returned as given.")
     start: Number
     end: Number
-    label: _Label = Field(None, description="One of the model's classes. Kept if given, predicted if not.")
+    label: _Label = Field(None, description="Kept if given. A model must know it, and predicts a missing one.")
 
     @model_validator(mode="before")
     @classmethod
@@ -42,8 +42,11 @@ class _Weighted(Strict):
 
 
 class RefineOptions(_Weighted):
-    tolerance: Share = option(
-        "X", "Standard deviation of each edge's error, as a share of the length. 0 moves nothing.", DEFAULT_TOLERANCE
+    tolerance: Told = option(
+        "auto|X",
+        "How rough the edges are: auto works it out, a number is their standard deviation as a share of the length, "
+        "and 0 moves nothing. What an earlier result reported gives that result again.",
+        "auto",
     )
     max_shift: Number | None = option("S", "Cap on how far an edge moves, in seconds.", ge=0)
     keep_unusable: bool = Field(False, description="No error for a candidate that cannot be judged: it is only marked.")
@@ -61,7 +64,7 @@ Task = Refine | Detect | Records
 
 
 class RefinedSegment(BaseModel):
-    """The model's fields are null only in one that is marked `unrefined`."""
+    """The model's fields are null where there is no model, and in one that is marked `unrefined`."""
 
     id: Identifier | None
     start: float
@@ -78,8 +81,9 @@ class RefinedSegment(BaseModel):
 
 
 class Reply(BaseModel):
-    model: str = Field(description="Identifies the model that answered.")
+    model: str | None = Field(description="Identifies the model that answered, if there is one.")
     segments: list[RefinedSegment]
+    tolerance: Tolerance | None = Field(None, exclude_if=not_, description="How rough the candidates were taken to be.")
     dropouts: list[Interval] = Field([], exclude_if=not_, description="Where a sensor gave nothing, if it ever did.")
     unmoved: str | None = Field(None, exclude_if=not_, description="Why refining moved no edge, if it moved none.")
 

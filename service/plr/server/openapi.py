@@ -32,12 +32,12 @@ def _file(kind: type[Recording]) -> dict[str, Any]:
     return {"type": "string", "format": "binary", "description": (kind.__doc__ or "").partition("\n")[0]}
 
 
-def task_body(schema: type[BaseModel], fields: dict[str, Any], info: ModelInfo) -> dict[str, Any]:
+def task_body(schema: type[BaseModel], fields: dict[str, Any], info: ModelInfo | None) -> dict[str, Any]:
     """`fields` are those of its example."""
     request = {"type": "string", "description": "The JSON body, less the array.", "default": json.dumps(fields)}
     parts = {kind.part: _file(kind) for kind in KINDS} | {"request": request}
-    features = [[0] * info.width] * _EXAMPLE_ROWS
-    grid = {"rate": info.rate, "offset": info.offset} if info.grid_rule else {}
+    features = [[0] * (info.width if info else 1)] * _EXAMPLE_ROWS
+    grid = vars(_grid_of(info)) if not info or info.grid_rule else {}
     content = {
         "application/json": {"schema": _inlined(schema), "example": fields | {"features": features} | grid},
         "multipart/form-data": {"schema": {"type": "object", "properties": parts}},
@@ -45,8 +45,12 @@ def task_body(schema: type[BaseModel], fields: dict[str, Any], info: ModelInfo) 
     return {"requestBody": {"required": True, "content": content}}
 
 
-def example_candidate(info: ModelInfo, label: str | None) -> dict[str, Any]:
-    seconds = TimeGrid(info.rate, info.offset).to_seconds(np.array([0.5, _EXAMPLE_ROWS - 1.5]))
+def _grid_of(info: ModelInfo | None) -> TimeGrid:
+    return TimeGrid(info.rate, info.offset) if info else TimeGrid.at(1)
+
+
+def example_candidate(info: ModelInfo | None, label: str | None) -> dict[str, Any]:
+    seconds = _grid_of(info).to_seconds(np.array([0.5, _EXAMPLE_ROWS - 1.5]))
     start, end = (float(f"{value:.12g}") for value in seconds)
     return {"id": "a", "start": start, "end": end, "label": label}
 

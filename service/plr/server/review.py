@@ -108,7 +108,7 @@ def _download(content: bytes) -> Response:
     return Response(file, headers=headers, media_type="application/octet-stream")
 
 
-def add_review_routes(app: FastAPI, model: Path, settings: Settings) -> None:
+def add_review_routes(app: FastAPI, model: Path | None, settings: Settings) -> None:
     files = {path.name: path for path in _PAGE.iterdir()}
     # A download may be far larger than its request, which is all that the memory budget counts.
     one_at_a_time = CapacityLimiter(1)
@@ -125,11 +125,11 @@ def add_review_routes(app: FastAPI, model: Path, settings: Settings) -> None:
 
     @app.get("/review", include_in_schema=False)
     def offer() -> dict[str, object]:
-        return {"formats": WRITTEN, "example": (model / EXAMPLE).is_file()}
+        return {"formats": WRITTEN, "example": bool(model and (model / EXAMPLE).is_file())}
 
     @app.get("/example", include_in_schema=False)
     def example() -> Response:
-        if not (model / EXAMPLE).is_file():
+        if not (model and (model / EXAMPLE).is_file()):
             raise NotFoundError("only the demo's model comes with an example; run plr demo --serve")
         return FileResponse(model / EXAMPLE)
 

@@ -16,7 +16,7 @@ from plr.schemas.inputs import InputOptions, StoredRecording, UploadOptions, ref
 from plr.schemas.jobs import JobList, JobRequest, JobStatus
 from plr.schemas.models import ModelInfo
 from plr.schemas.records import Timeline
-from plr.schemas.tasks import DEFAULT_TOLERANCE, DetectRequest, RecordsRequest, RefineRequest, Reply, Source
+from plr.schemas.tasks import DetectRequest, RecordsRequest, RefineRequest, Reply, Source
 from plr.server.bodies import MB, Files, json_body, json_or_multipart, raw_body
 from plr.server.openapi import example_candidate, file_body, job_body, task_body
 from plr.server.services import CurrentModel, Served, Services
@@ -50,10 +50,10 @@ async def _answer(schema: type[_Request], request: Request, served: Services, mo
     return await served.reply(answer)
 
 
-def task_router(info: ModelInfo, example_label: str | None) -> APIRouter:
+def task_router(info: ModelInfo | None, example_label: str | None) -> APIRouter:
     """Its examples fit the model."""
     tasks = APIRouter()
-    rough = {"candidates": [example_candidate(info, example_label)], "tolerance": DEFAULT_TOLERANCE}
+    rough = {"candidates": [example_candidate(info, example_label)], "tolerance": "auto"}
 
     @tasks.post("/refine", response_model=Reply, openapi_extra=task_body(RefineRequest, rough, info))
     async def refine(request: Request, served: Served, model: CurrentModel) -> Response:
@@ -190,13 +190,13 @@ async def health() -> dict[str, str]:
 
 
 @router.get("/ready")
-async def ready(served: Served, model: CurrentModel) -> dict[str, str]:
+async def ready(served: Served, model: CurrentModel) -> dict[str, str | None]:
     """The model works, and Redis answers if there is one."""
     if served.runner.broken:
         raise HTTPException(503, "the model has stopped working; restart the server", {"Retry-After": "5"})
     if not await served.queue.reachable():
         raise HTTPException(503, "Redis does not answer; jobs are kept, and run when it does", {"Retry-After": "5"})
-    return {"status": "ready", "model": model.info.model}
+    return {"status": "ready", "model": model.name}
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

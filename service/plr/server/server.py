@@ -64,7 +64,7 @@ async def _error_reply(_: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"detail": detail}, next(code for kind, code in _STATUSES.items() if isinstance(error, kind)))
 
 
-def create_app(model: Model, settings: Settings, folder: Path) -> FastAPI:
+def create_app(model: Model, settings: Settings, folder: Path | None) -> FastAPI:
     """`folder` is the model's."""
     runner = Runner(Store(settings.store, model, settings.cache_mb * MB), settings)
 
@@ -91,7 +91,8 @@ def create_app(model: Model, settings: Settings, folder: Path) -> FastAPI:
     app.add_middleware(Guard, settings=settings)
     app.add_middleware(Observe)
     # /docs needs no key, so with one its example names no class.
-    tasks = task_router(model.info, None if settings.key else model.info.classes[0])
+    info = model.info if model.name else None
+    tasks = task_router(info, info.classes[0] if info and not settings.key else None)
     for part in (tasks, router, label_studio.router):
         app.include_router(part)
     add_review_routes(app, folder, settings)
@@ -101,12 +102,12 @@ def create_app(model: Model, settings: Settings, folder: Path) -> FastAPI:
 class Server:
     """Listens from the moment it is made, by which time the model has been loaded and run."""
 
-    def __init__(self, folder: Path, host: str, port: int, settings: Settings) -> None:
+    def __init__(self, folder: Path | None, host: str, port: int, settings: Settings) -> None:
         if not settings.key and not is_loopback(host):
             raise SetupError(f"other machines could reach {host!r}; set PLR_API_KEY, or leave --host at 127.0.0.1")
-        model = Model(Bundle.read(folder), settings.compute)
+        model = Model(Bundle.read(folder) if folder else None, settings.compute)
         model.warm_up()
-        self.info, app = model.info, create_app(model, settings, folder)
+        self.model, app = model, create_app(model, settings, folder)
         # httptools is a little faster, but has no limit on headers and drops the body of a request that offers h2c.
         config = uvicorn.Config(
             app, http="h11", log_config=None, access_log=False, lifespan="on", timeout_graceful_shutdown=30

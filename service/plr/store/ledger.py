@@ -3,6 +3,7 @@
 jobs/ID                         the header; written last, it makes the job exist
 open/KEY, ended/KEY             there is work to do; it is done or was cancelled
 work/KEY/items/BLOCK            the items, a JSON line each
+work/KEY/tolerance              the one that was worked out for all its items; the first writer wins
 work/KEY/attempts/INDEX.N       written before each attempt, so a crash counts
 work/KEY/outcomes/BLOCK/INDEX   a result line; the first writer wins
 work/KEY/tallies/BLOCK.FAILED   every item of the block has an outcome, so status need not list them
@@ -13,7 +14,7 @@ An idempotency key can bring an id back after a deletion. KEY is new each time, 
 import hashlib
 import json
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -25,6 +26,8 @@ from plr.core.errors import ConflictError, InputError, NotFoundError, TooNewErro
 from plr.engine.bundle import refuse_newer
 from plr.schemas.base import as_json, parse
 from plr.schemas.jobs import JobItem, JobOptions, JobRequest, JobResult, JobState, JobStatus
+from plr.schemas.tasks import RefineOptions
+from plr.schemas.tolerance import Told
 from plr.store.blobs import Blobs, is_id
 
 # In version 1, each item holds a copy of the job's options.
@@ -43,7 +46,7 @@ class Job(BaseModel, frozen=True):
     id: str
     # The id, a dot and a random part.
     key: str
-    # The bundle's checksum.
+    # The bundle's checksum, or nothing for no model.
     model: str
     total: int
     created: datetime
@@ -142,7 +145,7 @@ class Ledger:
         return JobStatus(
             id=job.id,
             state="done" if finished == job.total else "cancelled" if ended else state,
-            model=job.model[:12],
+            model=job.model[:12] or None,
             created=job.created,
             total=job.total,
             succeeded=finished - failed,
@@ -226,6 +229,16 @@ class Ledger:
     def item(self, job: Job, index: int) -> JobItem:
         item = parse(JobItem, self._lines(job.items_key(index // BLOCK))[index % BLOCK])
         return item.settled(self._options(job.options))
+
+    def tolerance(self, job: Job, work_out: Callable[[Told], Told]) -> tuple[Told, Told]:
+        """-> what the job was told, and what `work_out` made of that, in whichever worker finished first"""
+        told, key = self._options(job.options).tolerance, f"work/{job.key}/tolerance"
+        if not self._blobs.exists(key):
+            found = RefineOptions(tolerance=work_out(told))
+            if not self.is_open(job):
+                return told, found.tolerance
+            self._blobs.write(key, as_json(found), once=True)
+        return told, parse(RefineOptions, self._blobs.read(key)).tolerance
 
     def begin_attempt(self, job: Job, index: int) -> str | None:
         """-> the attempt's mark, or None if they are used up"""

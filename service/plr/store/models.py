@@ -18,7 +18,9 @@ class Models:
         self._loaded = lru_cache(maxsize=2)(self._load)
 
     def keep(self, model: Model) -> str:
-        """Put a copy in the store, for any worker to load -> its checksum"""
+        """Put a copy in the store, for any worker to load -> its checksum, which is empty for no model"""
+        if model.bundle is None:
+            return ""
         checksum = model.bundle.manifest.checksum
         if not self._blobs.exists(f"models/{checksum}/{MANIFEST}"):
             for name, content in model.bundle.files().items():
@@ -27,9 +29,11 @@ class Models:
 
     def with_checksum(self, checksum: str) -> Model:
         current = self.current
-        return current if checksum == current.bundle.manifest.checksum else self._loaded(checksum)
+        return current if current.bundle and checksum == current.bundle.manifest.checksum else self._loaded(checksum)
 
     def _load(self, checksum: str) -> Model:
+        if not checksum:
+            return Model(None, self.current.compute)
         with TemporaryDirectory() as scratch:
             for entry in self._blobs.files(folder := f"models/{checksum}"):
                 (Path(scratch) / Path(entry.name).name).write_bytes(self._blobs.read(f"{folder}/{entry.name}"))

@@ -20,10 +20,11 @@ from cachetools import LRUCache, cached
 from plr.core.errors import NotFoundError, quoted
 from plr.engine.manifest import CHUNK_ROWS
 from plr.engine.model import Model
-from plr.engine.pipeline import Encoded
+from plr.engine.untrained import Opened
 from plr.inputs.arrays import to_npy
 from plr.inputs.kinds import KINDS, ArrayRecording
 from plr.inputs.recording import MadeBy, Recording
+from plr.inputs.video import THUMBNAILS
 from plr.schemas.base import as_json
 from plr.schemas.inputs import GridOptions, InputOptions, StoredRecording
 from plr.store.blobs import Blobs, is_id
@@ -51,14 +52,14 @@ class Recordings:
     """Recently used ones stay encoded in memory."""
 
     def __init__(self, blobs: Blobs, cache_bytes: int = 0) -> None:
-        def size(video: Encoded) -> float:
+        def size(video: Opened) -> float:
             return max(video.nbytes, 0 if video.latent.complete else _OPEN_FILE_SHARE * cache_bytes)
 
         def key(stored: _Stored, options: InputOptions, model: Model) -> tuple[str, str, Model]:
             return stored.source, options.model_dump_json() + stored.description.model_dump_json(), model
 
         self._blobs, self._guard = blobs, threading.Condition()
-        self._encoded: LRUCache[tuple[str, str, Model], Encoded] = LRUCache(cache_bytes, getsizeof=size)
+        self._encoded: LRUCache[tuple[str, str, Model], Opened] = LRUCache(cache_bytes, getsizeof=size)
         self._cached = cached(self._encoded, key, condition=self._guard)(self._encode)
 
     def put(self, recording: Recording, model: Model) -> StoredRecording:
@@ -88,7 +89,7 @@ class Recordings:
         """Whether a costly recording's are made already."""
         return self._blobs.exists(_features_key(self._find(features_id), model))
 
-    def opened(self, features_id: str, model: Model, given: GridOptions | None = None, reuse: bool = True) -> Encoded:
+    def opened(self, features_id: str, model: Model, given: GridOptions | None = None, reuse: bool = True) -> Opened:
         """A grid that is `given` replaces the upload's. With `reuse`, more requests are likely to follow."""
         stored = self._find(features_id)
         description = stored.description
@@ -154,12 +155,13 @@ class Recordings:
                     return _Stored(kind, source, _Description.model_validate_json(self._blobs.read(about)))
         raise _unknown(features_id)
 
-    def _open(self, stored: _Stored, options: InputOptions, model: Model) -> Encoded:
+    def _open(self, stored: _Stored, options: InputOptions, model: Model) -> Opened:
         recording, key = stored.kind(None, options, made_by=stored.description.made_by), stored.source
         stored.kind.refuse_unused(options.given())
         # A video's or a signal's features are kept, if they lie on the model's own grid.
         as_uploaded = options == stored.description.options and options.offset is None
-        if (stored.kind.costly or as_uploaded) and (grid := model.input.grid):
+        no_model_video = stored.kind.costly and model.input.no_model
+        if (stored.kind.costly or as_uploaded) and (grid := THUMBNAILS.grid if no_model_video else model.input.grid):
             if not self._blobs.exists(key := _features_key(stored, model)):
                 with self._blobs.open(stored.source) as file:
                     self._blobs.write(key, to_npy(replace(recording, source=file).features(model.input).values))
@@ -167,7 +169,7 @@ class Recordings:
         with self._blobs.open(key) as file:
             return model.opened(replace(recording, source=file))
 
-    def _encode(self, stored: _Stored, options: InputOptions, model: Model) -> Encoded:
+    def _encode(self, stored: _Stored, options: InputOptions, model: Model) -> Opened:
         """A short one whole; a long one as requests need it."""
         if len((video := self._open(stored, options, model)).latent) <= CHUNK_ROWS:
             video.latent.whole()

@@ -6,7 +6,7 @@ export class Review {
   constructor(source, result) {
     this.result = result;
     // One that the model could not judge has no confidence, and so comes first.
-    this.segments = result.segments?.map((one) => ({ ...one, confidence: one.confidence ?? 0 })) ?? (result.records ?? []).map((record) => ({ ...record, original: record, start_std: 0, end_std: 0 }));
+    this.segments = result.segments?.map((one) => ({ ...one, confidence: one.confidence ?? 0, judged: one.confidence != null })) ?? (result.records ?? []).map((record) => ({ ...record, judged: true, original: record, start_std: 0, end_std: 0 }));
     this.name = String(result.notes?.name ?? result.id);
     this.order = [...this.segments.keys()].sort((a, b) => this.segments[a].confidence - this.segments[b].confidence);
     this.lowest = this.segments[this.order[0]]?.confidence ?? 1;

@@ -45,8 +45,8 @@ function draw() {
     return element("li", {}, element("button", { onclick, ariaCurrent: String(each === review) }, each.name, element("small", {}, note)));
   }));
   byId("segments").replaceChildren(...review.order.map((index) => {
-    const [{ label, confidence, unrefined }, { start, end, state }] = [review.segments[index], review.decisions[index]];
-    const cells = [label ?? "", start.toFixed(2), end.toFixed(2), unrefined ?? confidence.toFixed(2), state].map((text) => element("td", {}, text));
+    const [{ label, confidence, judged, unrefined }, { start, end, state }] = [review.segments[index], review.decisions[index]];
+    const cells = [label ?? "", start.toFixed(2), end.toFixed(2), unrefined ?? (judged ? confidence.toFixed(2) : ""), state].map((text) => element("td", {}, text));
     return element("tr", { onclick: () => choose(index), ariaSelected: String(index === selected) }, ...cells);
   }));
   byId("segments").querySelector('[aria-selected="true"]')?.scrollIntoView({ block: "nearest" });

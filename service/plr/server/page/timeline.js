@@ -30,7 +30,7 @@ export class Timeline {
       this.#lane = free < 0 ? Math.min(ends.length, MOST_LANES - 1) : free;
       ends[this.#lane] = segment.end;
       if (!this.on.move || index === selected) this.#add("given", segment.original);
-      const bar = this.#add(`now ${now.state}`, now, `${segment.label ?? ""} ${segment.unrefined ? "unrefined" : segment.confidence.toFixed(2)}`);
+      const bar = this.#add(`now ${now.state}`, now, `${segment.label ?? ""} ${segment.unrefined ? "unrefined" : segment.judged ? segment.confidence.toFixed(2) : ""}`);
       bar.title = bar.textContent;
       bar.onclick = () => this.on.choose(index);
       bar.classList.toggle("selected", index === selected);

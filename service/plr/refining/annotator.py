@@ -1,0 +1,210 @@
+"""Working out an annotator's error: its size, its tails, and their habit of being early or late.
+
+Labels count as exact, and stay as they are, unless some error explains them clearly better than none.
+Scores are log-likelihoods.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plr.core.arrays import FloatArray
+from plr.refining.fit import NO_ERROR, Errors, Labels
+from plr.refining.rough import Rough
+from plr.schemas.tolerance import Told, Tolerance
+
+# What is assumed of one or two candidates. As with any plain number, one segment in ten is then nearly right already.
+USUAL_SHARE, _NEARLY_RIGHT = 0.1, 0.1
+# With fewer labels than the first nothing is worked out, and with fewer than the second only the size.
+_FEWEST, _FEWEST_FOR_SHAPE = 3, 12
+# Of more labels than this, evenly spread stretches are judged.
+_MOST, _STRETCH = 2048, 64
+_SIZES = np.array([0.015, 0.03, 0.05, 0.075, 0.1, 0.14, 0.2, 0.28])
+_TAILS = np.array([0, 0.3, 0.55])
+_LATENESS = np.array([0.005, 0.01, 0.015, 0.02, 0.03, 0.045, 0.06, 0.08, 0.1, 0.13, 0.17, 0.22])
+# What an error has to gain over none, and what each further part of it has to gain: at least, and for each edge.
+_CLEARLY, _PART_COST, _PART_COST_AN_EDGE = 2.0, 2.5, 0.004
+# Evidence errs alike throughout a recording, so in a single one its misfit is this many times as large again.
+_ALIKE = 4.0
+# A few real overlaps look like errors too, so the spacing has to gain this much for each pair, and twice for a joint.
+_REAL_OVERLAPS = 0.1
+# Published comparisons of annotators show errors of about this share of the typical length, with such tails.
+_PERSONS_SIZE, _PERSONS_TAILS = 0.06, 0.45
+_CUE_WEIGHTS, _USUAL_CUE_WEIGHT, _MOST_LEAN = (0.5, 1.0, 1.5), 0.5, 0.3
+# A recording does not share its file's error if its evidence speaks this much against that, or if it has joints
+# where the file leaves more than this share of its meetings unjoined.
+_UNLIKE, _UNJOINED = 4.0, 0.15
+
+
+class _Found(NamedTuple):
+    error: Errors
+    # Its gain over exact labels, less what exact labels could give by chance.
+    score: float
+    # Whether the spacing would show it without any evidence.
+    in_spacing: bool
+
+
+def estimate(recordings: Sequence[Rough], told: Told = "auto") -> Tolerance:
+    """One tolerance for all these recordings. What the caller has `told` is kept, and the rest is worked out."""
+    if isinstance(told, Tolerance) and told.complete:
+        return told
+    if told == 0:
+        return Tolerance(summary="As given: nothing moves.")
+    known: dict[str, Any] = {"share": USUAL_SHARE if told == "auto" else told, "exact": _NEARLY_RIGHT}
+    known = told.model_dump(exclude_none=True) if isinstance(told, Tolerance) else known
+    if not recordings:
+        return Tolerance(**known | {"summary": "There were no labels to judge."})
+    labels = Labels(_sample(recordings))
+    if told != "auto" or labels.count < _FEWEST:
+        source = "Too few labels to judge, so taken to be usual" if told == "auto" else "As given"
+        return _as_tolerance(labels, _as_error(Tolerance(**known), labels), known, source)
+    source = f"Judged from {labels.count:,} labels"
+    if error := _likeliest_error(labels):
+        return _as_tolerance(labels, error, {}, source)
+    return Tolerance(summary=f"{source}: neither their spacing nor the features show an error.")
+
+
+def tolerance_for(rough: Rough, told: Told) -> tuple[Tolerance, Tolerance]:
+    """-> the tolerance to report, and the one to use
+
+    They differ for a recording that is plainly neater than the file that the tolerance came from, such as one that
+    somebody has corrected. That one is judged by itself.
+    """
+    tolerance = estimate([rough], told)
+    if tolerance is not told or not tolerance.moves or len(rough.spans) < _FEWEST:
+        return tolerance, tolerance
+    labels = Labels(_sample([rough]))
+    neater = labels.spacing.tidy and labels.spacing.joints > 1 and (tolerance.touching or 0) > _UNJOINED
+    if labels.scale and not neater:
+        neater = _by_evidence(labels, _as_error(tolerance, labels))[0] < -_UNLIKE
+    return tolerance, estimate([rough]) if neater and not tolerance.exact else tolerance
+
+
+def misfit_of(exact: Sequence[Rough]) -> tuple[float, float]:
+    """For each edge of these exact labels, what the evidence wrongly gains from an error, and from a habit."""
+    labels, late = Labels(_sample(exact)), np.concatenate([_LATENESS, -_LATENESS])
+    spread = NO_ERROR.varied(size=_SIZES[:, None], by_length=np.array([1.0, 0.0]))
+    habit = NO_ERROR.varied(by_length=1.0, late_start=late, late_end=late).after_none()
+    sides = labels.by_evidence(habit, labels.likelihoods())
+    gains = _by_evidence(labels, spread).max(initial=0), (sides - sides[0]).max(axis=0).sum()
+    return float(gains[0] / labels.edges), float(gains[1] / labels.edges)
+
+
+def _sample(recordings: Sequence[Rough]) -> Sequence[Rough]:
+    if (count := sum(len(rough.spans) for rough in recordings)) <= _MOST:
+        return recordings
+    stretches = [(r, first) for r in recordings for first in range(0, len(r.spans), _STRETCH)]
+    return [r.take(r.by_middle[first : first + _STRETCH]) for r, first in stretches[:: -(-count // _MOST)]]
+
+
+def _by_evidence(labels: Labels, errors: Errors) -> FloatArray:
+    """[H]: the gain over exact labels"""
+    fits = labels.by_evidence(errors.after_none(), labels.likelihoods()).sum(axis=1)
+    return fits[1:] - fits[0]
+
+
+def _part_cost(labels: Labels) -> float:
+    return _PART_COST + _PART_COST_AN_EDGE * labels.edges
+
+
+def _best(labels: Labels, errors: Errors) -> _Found:
+    spacing, by_spacing, by_evidence = labels.spacing, np.zeros_like(errors.size), np.zeros_like(errors.size)
+    if not spacing.tidy:
+        fits = labels.by_spacing(errors.after_none())[0]
+        by_spacing = fits[1:] - fits[0] - _REAL_OVERLAPS * (spacing.lengths.shape[1] + 2 * spacing.joints)
+    # Untrained cues may peak anywhere, so they are heard only where the spacing says nothing.
+    in_spacing = bool(by_spacing.max() > _CLEARLY)
+    if labels.scale or not in_spacing:
+        by_evidence = _by_evidence(labels, errors)
+    parts = np.count_nonzero([errors.by_length % 1, errors.tails, errors.late_start, errors.late_end], axis=0)
+    size = np.hypot(errors.size, np.maximum(abs(errors.late_start), abs(errors.late_end)))
+    cost = parts * _part_cost(labels) + np.log(size / USUAL_SHARE) ** 2 / 2 + (1 - errors.by_length) / 2
+    cost += spacing.against(errors.size * (1 + errors.by_length) / 2)
+    scores = by_evidence + (by_spacing if in_spacing else by_spacing.clip(0)) - cost
+    if not in_spacing:
+        misfits = np.array([rough.shares.sum(axis=1) @ rough.evidence.misfit for rough in labels.recordings])
+        allowed = misfits.sum(axis=0) + _ALIKE * np.linalg.norm(misfits, axis=0)
+        scores -= allowed[errors.has_habit.astype(np.int64)]
+    best = int(scores.argmax())
+    return _Found(errors.take(slice(best, best + 1)), float(scores[best]), in_spacing)
+
+
+def _likeliest_error(labels: Labels) -> Errors | None:
+    if labels.count < _FEWEST_FOR_SHAPE:
+        found = [_best(labels, NO_ERROR.varied(size=_SIZES[:, None], by_length=np.array([1.0, 0.0])))]
+    else:
+        found = []
+        for by_length in (1.0, 0.0, 0.7):
+            found.append(plain := _best(labels, NO_ERROR.varied(size=_SIZES, by_length=by_length)))
+            error = _with_habit(labels, plain.error) if labels.scale else plain.error
+            sizes = (error.size * np.geomspace(0.3, 1.3, 9)).clip(_SIZES[0] / 2)
+            found.append(_best(labels, error.varied(size=sizes[:, None], tails=_TAILS)))
+    error, score, in_spacing = max(found, key=lambda each: (each.in_spacing, each.score))
+    if score < _CLEARLY:
+        return None
+    if in_spacing or error.size >= _PERSONS_SIZE or not error.has_habit:
+        return error
+    # Evidence is too blurred to show a person's small errors, but whoever has habits of their own makes the usual
+    # ones. Part of the difference in habit is that of the person from whom the model learnt.
+    late = {"late_start": 0.7 * error.late_start, "late_end": 0.7 * error.late_end}
+    return error.varied(size=_PERSONS_SIZE, by_length=0.7 * error.by_length, tails=_PERSONS_TAILS, **late)
+
+
+def _with_habit(labels: Labels, error: Errors) -> Errors:
+    """By the evidence alone, as the spacing cannot tell late starts from early ends, or either from real gaps."""
+    late = np.concatenate([[0], _LATENESS, -_LATENESS])
+    tried = error.varied(size=0.7 * error.size, late_start=late, late_end=late)
+    scores = labels.by_evidence(tried, labels.likelihoods()) - _part_cost(labels) * (late != 0)[:, None]
+    start, end = late[scores.argmax(axis=0)]
+    return error.varied(late_start=start, late_end=end)
+
+
+def _cue_weight(labels: Labels, error: Errors) -> float:
+    """Untrained cues count as far as they agree with the labels, and not at all if they pull most of them one way."""
+    if labels.scale or labels.count < _FEWEST:
+        return 0.0 if labels.scale else _USUAL_CUE_WEIGHT
+    fits = [labels.by_evidence(error, labels.likelihoods(weight)).sum() for weight in _CUE_WEIGHTS]
+    useless = max(fits) <= 0 or labels.lean(error) > _MOST_LEAN + labels.count**-0.5
+    return 0.0 if useless else _CUE_WEIGHTS[int(np.argmax(fits))]
+
+
+def _as_error(tolerance: Tolerance, labels: Labels) -> Errors:
+    size = float(np.hypot(tolerance.share, tolerance.seconds / labels.typical_s))
+    parts = size, tolerance.share / size, tolerance.tails, tolerance.late_start * size, tolerance.late_end * size
+    return Errors(*np.array(parts)[:, None])
+
+
+def _as_tolerance(labels: Labels, error: Errors, known: dict[str, Any], source: str) -> Tolerance:
+    size, by_length, tails, late_start, late_end = (float(part[0]) for part in error)
+    fits, kinds = labels.by_spacing(error.after_none())
+    # Gaps that somebody drew with care are real. A few cannot show that.
+    are_real = fits[0] > fits[1] and labels.count > 4
+    found = {
+        "share": min(size * by_length, 1),
+        "seconds": min(size * (1 - by_length**2) ** 0.5 * labels.typical_s, 1e6),
+        "tails": tails,
+        "late_start": min(max(late_start / size, -20), 20),
+        "late_end": min(max(late_end / size, -20), 20),
+        "cues": _cue_weight(labels, error),
+        **labels.spacing.layout(kinds[0 if are_real else 1], size * (1 + tails)),
+    }
+    # Rounded before it is used, so that what is printed gives the same result again.
+    fields = {name: float(f"{value:.3g}") for name, value in found.items()} | known
+    return Tolerance(**fields | {"summary": f"{source}: {_in_words(fields, labels.typical_s)}."})
+
+
+def _in_words(fields: dict[str, float], typical_s: float) -> str:
+    share, spread_s = fields["share"], float(np.hypot(fields["seconds"], fields["share"] * typical_s))
+    size = f"{share:.0%} of a segment's length, or {_seconds(spread_s)} for a typical one"
+    if fields["seconds"]:
+        size = f"{_seconds(spread_s)}, {'and by more in long segments' if share else 'whatever the length'}"
+    parts = [f"edges are off by about {size}", *["a few are off by far more"] * bool(fields["tails"])]
+    for edge in ("start", "end"):
+        if late := fields[f"late_{edge}"]:
+            parts.append(f"{edge}s tend to be {_seconds(abs(late) * spread_s)} {'late' if late > 0 else 'early'}")
+    return "; ".join(parts)
+
+
+def _seconds(value: float) -> str:
+    return f"{np.format_float_positional(value, precision=2, fractional=False, trim='-')} s"
