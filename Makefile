@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 # cpu or gpu. The two builds of ONNX Runtime overwrite each other, so delete .venv before switching.
 RUNTIME ?= $(if $(wildcard .venv/lib/*/site-packages/onnxruntime_gpu-*),gpu,cpu)
 BIN := .venv/bin

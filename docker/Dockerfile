@@ -1,5 +1,5 @@
 # Targets: `serve`, for the API and the workers, and `train`. Build from the project's root.
-FROM python:3.11.14-slim-bookworm AS base
+FROM python:3.14.8-slim-trixie AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 ORT_DISABLE_TELEMETRY=1 PYTHONUNBUFFERED=1
 # A new volume takes its owner from the folder that it is mounted on.
 RUN useradd --uid 10001 --create-home plr && install -d -o plr -g plr /model /runs /secrets /store
@@ -24,7 +24,7 @@ FROM base AS train
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 COPY --from=wheel /wheels /wheels
 # The trainer checks its export on the CPU, whichever torch it has.
-RUN pip install --no-deps --constraint /wheels/constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch==2.13.0 \
+RUN pip install --no-deps --constraint /wheels/constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch==2.16.0 \
     && pip install --constraint /wheels/constraints.txt "$(echo /wheels/*.whl)[cpu,train]"
 COPY docker/prepare.sh /app/prepare.sh
 USER 10001

@@ -51,7 +51,8 @@ class RowNet(nn.Module):
         logits, edges = self(normalised, mask)
         row = torch.arange(mask.shape[1], device=mask.device)[:, None]
         start, end = truth.spans[:, None, :, 0], truth.spans[:, None, :, 1]
-        of_class = F.one_hot(truth.labels, self.classes).float() * truth.real[..., None]
+        sure = truth.real & (truth.weights > 0)
+        of_class = F.one_hot(truth.labels, self.classes).float() * sure[..., None]
 
         shares = (torch.minimum(row + 0.5, end) - torch.maximum(row - 0.5, start)).clamp(min=0) @ of_class
         shares = F.normalize(torch.cat([shares, F.relu(1 - shares.sum(dim=2, keepdim=True))], dim=2), p=1, dim=2)
@@ -62,7 +63,10 @@ class RowNet(nn.Module):
         near = torch.stack(bumps, dim=3).clamp(max=1)
         near = torch.cat([near, near.amax(dim=2, keepdim=True)], dim=2)
         edge_loss = F.binary_cross_entropy_with_logits(edges, near, reduction="none").sum(dim=(2, 3))
-        return ((class_loss + 3 * edge_loss) * mask[..., 0]).sum() / mask.sum()
+        # Rows that only a doubtful pseudo-label covers are neither action nor background.
+        inside = (row > start) & (row < end)
+        known = (inside & sure[:, None]).any(dim=2) | ~(inside & truth.real[:, None]).any(dim=2)
+        return ((class_loss + 3 * edge_loss) * known * mask[..., 0]).sum() / mask.sum()
 
 
 class Evidence(NamedTuple):

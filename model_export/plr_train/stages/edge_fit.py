@@ -32,18 +32,20 @@ _CONFIRMING_VIDEOS = 1.5
 _Draw = tuple[Tensor, Tensor, Tensor]
 
 
-def train_edge_model(training: Training, edges: EdgeModel, encoder: Encoder) -> dict[int, EdgeModel]:
+def train_edge_model(
+    training: Training, stage: str, edges: EdgeModel, encoder: Encoder, pseudo_labelled: Sequence[LabelledVideo] = ()
+) -> dict[int, EdgeModel]:
     """One network after another, from the last that was saved -> for each fold, the model as it would be without it
 
-    `encoder` lends its normalisation.
+    `encoder` lends its normalisation. The row networks also learn from the `pseudo_labelled` videos.
     """
     run, folds, options = training.run, training.folds, training.run.config.options
     edges.to(training.device).eval()
-    if state := run.load("edges"):
+    if state := run.load(stage):
         edges.load_state_dict(part_of(state, "edges"))
     if len(folds) == 1:
         # There is nothing to learn from, and calibration will give the result no weight.
-        run.save("edges", {"done": torch.tensor(0), **edges.state_dict(prefix="edges.")})
+        run.save(stage, {"done": torch.tensor(0), **edges.state_dict(prefix="edges.")})
         return {}
     _fit_classes(edges, encoder, folds, options)
     counts = class_counts((video for fold in folds for video in fold), edges.classes)
@@ -60,13 +62,19 @@ def train_edge_model(training: Training, edges: EdgeModel, encoder: Encoder) -> 
     for number in range(int(state.get("done", 0)), len(nets)):
         net, index, rng = nets[number], number % len(folds), np.random.default_rng([options.seed, 3, number])
         if isinstance(net, RowNet):
-            loss = _row_loss(net, encoder, without(folds, index), options, rng)
+            given = without(folds, index)
+            # The given labels make up about a third of the views, however many videos there are besides.
+            given *= max(len(pseudo_labelled) // (2 * len(given)), 1)
+            loss = _row_loss(net, encoder, [*given, *pseudo_labelled], options, rng)
         else:
             loss = _cue_loss(net, [draw for other in range(len(folds)) if other != index for draw in pool(other)])
         seed_torch(rng)
+        if pseudo_labelled and isinstance(net, CueNet):
+            # The row evidence has changed, and a second run over the same few edges would learn them by heart.
+            net.load_state_dict(CueNet().state_dict())
         for step in _optimise(net, loss, lengths[number]):
-            training.progress("edges", sum(lengths[:number]) + step, sum(lengths), "")
-        run.save("edges", {"done": torch.tensor(number + 1), **edges.state_dict(prefix="edges.")})
+            training.progress(stage, sum(lengths[:number]) + step, sum(lengths), "")
+        run.save(stage, {"done": torch.tensor(number + 1), **edges.state_dict(prefix="edges.")})
 
     members = {index: edges.member(index) for index in range(len(folds))}
     for index, member in members.items():

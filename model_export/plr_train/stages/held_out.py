@@ -15,8 +15,9 @@ from plr.core.segments import class_overlaps
 from plr.engine.manifest import ModelSpec
 from plr.engine.pipeline import Encoded, Pipeline
 from plr.refining.candidates import Moved
+from plr.timeline.decoders import learn_class_priors
 from plr_train.data.dataset import Dataset
-from plr_train.data.videos import Folds, LabelledVideo, class_counts, segment_count, with_known_classes
+from plr_train.data.videos import Folds, class_counts, segment_count, with_known_classes, without
 from plr_train.model import Learner, Model, TorchNetwork
 from plr_train.refiner.edges import EdgeModel
 from plr_train.stages.schedule import Schedule
@@ -46,16 +47,22 @@ class HeldOut:
 
 
 def with_spec(held: Sequence[HeldOut], spec: ModelSpec) -> list[HeldOut]:
-    """The same videos and networks, with what has been fitted since."""
-    videos = (replace(item.video, pipeline=Pipeline(item.video.pipeline.network, spec)) for item in held)
-    return [replace(item, video=video) for item, video in zip(held, videos, strict=True)]
+    """The same videos and networks, with what has been fitted since. Each keeps the class priors of the other folds."""
+
+    def updated(video: Encoded) -> Encoded:
+        policy = spec.policy.model_copy(update={"habits": video.pipeline.spec.policy.habits})
+        return replace(video, pipeline=Pipeline(video.pipeline.network, spec.model_copy(update={"policy": policy})))
+
+    return [replace(item, video=updated(item.video)) for item in held]
 
 
-def hold_out(model: Model, spec: ModelSpec, videos: Sequence[LabelledVideo]) -> list[HeldOut]:
-    pipeline = Pipeline(TorchNetwork(model), spec)
+def hold_out(model: Model, spec: ModelSpec, folds: Folds, index: int) -> list[HeldOut]:
+    """The videos of one fold."""
+    priors = learn_class_priors(video.segments(spec.grid, spec.classes) for video in without(folds, index))
+    pipeline = Pipeline(TorchNetwork(model), spec.model_copy(update={"policy": spec.policy.changed(habits=priors)}))
     return [
         HeldOut(pipeline.encode(video.read(), spec.grid), spec.grid.to_seconds(video.spans), video.labels)
-        for video in videos[:: max(1, math.ceil(len(videos) / _VIDEOS_A_FOLD))]
+        for video in folds[index][:: max(1, math.ceil(len(folds[index]) / _VIDEOS_A_FOLD))]
     ]
 
 
@@ -68,7 +75,8 @@ def hold_out_for_confidence(
         if sum(len(item.labels) for item in held) < _ENOUGH_SEGMENTS:
             learner = _train_without(training, group, teacher, fold_edges.get(group[0]))
             for index in group:
-                held += hold_out(Model(learner, fold_edges.get(index)), teacher.spec, usable[index])
+                folds = [*training.folds[:index], usable[index], *training.folds[index + 1 :]]
+                held += hold_out(Model(learner, fold_edges.get(index)), teacher.spec, folds, index)
     return held
 
 

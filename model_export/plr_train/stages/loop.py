@@ -1,7 +1,6 @@
-"""Takes a run through its stages, each from its last checkpoint: detector, edge model, student, calibration."""
+"""Takes a run through its stages, each resumed: detector, edge model, student, edge model, calibration."""
 
 import logging
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,18 +15,18 @@ from plr.settings import Device
 from plr.timeline.decoders import learn_class_priors
 from plr_train.data.dataset import Dataset
 from plr_train.data.videos import Folds, make_folds
-from plr_train.model import DETECTORS, Model
+from plr_train.model import DETECTORS, Learner, Model
 from plr_train.options import Options
 from plr_train.refiner.edges import EdgeModel
 from plr_train.refiner.evidence import ROW_REACH
 from plr_train.refiner.plsr import NOISE_SHAPE
-from plr_train.stages.calibration import calibrate, uncalibrated
+from plr_train.stages.calibration import IN_CONTEXT, calibrate, uncalibrated
 from plr_train.stages.edge_calibration import choose_evidence_scale
 from plr_train.stages.edge_fit import train_edge_model
 from plr_train.stages.held_out import HeldOut, hold_out, hold_out_for_confidence
-from plr_train.stages.run import FORMAT_VERSION, Run, RunConfig
+from plr_train.stages.run import FORMAT_VERSION, STUDENT_EDGES, Run, RunConfig
 from plr_train.stages.schedule import Schedule
-from plr_train.stages.teacher import Teacher
+from plr_train.stages.teacher import PseudoLabels, Teacher, are_exclusive
 from plr_train.stages.trainer import Trainer, Training
 
 log = logging.getLogger(__name__)
@@ -59,39 +58,49 @@ def _train_stages(training: Training) -> ModelSpec:
     options, spec = config.options, config.spec
     learner = training.fit("detector", Trainer(dataset, Schedule.plan(dataset, options), device))
 
+    context = {"exclusive": are_exclusive(dataset.videos), "in_context": IN_CONTEXT}
+    spec = spec.model_copy(update={"calibration": spec.calibration.model_copy(update=context)})
     fold_edges, for_edges = dict[int, EdgeModel](), list[HeldOut]()
     torch.manual_seed(options.seed)
     # The paper's refiner is measured but never held back, or it would not be the paper's.
     if edges := config.new_edge_model():
-        fold_edges = train_edge_model(training, edges, learner.encoder)
-        training.progress("edge calibration", 0, 1, "")
-        # Given a label, edges do not depend on the detector, so every fold can serve.
-        for index, member in fold_edges.items():
-            for_edges += hold_out(Model(learner, member), spec, training.folds[index])
-        spec = _with_evidence_scale(training.run, for_edges)
+        fold_edges = train_edge_model(training, "edges", edges, learner.encoder)
+        spec, for_edges = _with_evidence_scale(training, "edges", learner, fold_edges, spec)
 
-    teacher, pseudo_labels = Teacher(dataset, options, spec, edges), 0
+    pseudo_labels = PseudoLabels.none()
     if config.last_stage == "student":
         schedule = Schedule.plan_student(dataset, options)
         if (seen := int(schedule.steps * schedule.batch_size * schedule.share)) < schedule.unlabelled:
             log.warning("%d steps reach only %d of the unlabelled videos; raise student_steps.", schedule.steps, seen)
-        student = Trainer(dataset, schedule, device, teacher, learner)
-        learner = training.fit("student", student)
-        pseudo_labels = int(np.count_nonzero(student.pseudo_labels.weights))
+        student = Trainer(dataset, schedule, device, Teacher(dataset, options, spec, edges), learner)
+        learner, pseudo_labels = training.fit("student", student), student.pseudo_labels
 
-    for_confidence = hold_out_for_confidence(training, replace(teacher, fixed=learner), pseudo_labels, fold_edges)
+    sure = pseudo_labels.videos[pseudo_labels.weights > 0]
+    if edges and fold_edges and len(sure) and options.plsr_self_training:
+        videos = [pseudo_labels.video(dataset, index) for index in np.unique(sure)]
+        fold_edges = train_edge_model(training, STUDENT_EDGES, edges, learner.encoder, videos)
+        spec, for_edges = _with_evidence_scale(training, STUDENT_EDGES, learner, fold_edges, spec)
+
+    final = Teacher(dataset, options, spec, edges, fixed=learner)
+    for_confidence = hold_out_for_confidence(training, final, len(sure), fold_edges)
     training.progress("calibration", 0, 1, "")
     return calibrate(for_edges, for_confidence, spec)
 
 
-def _with_evidence_scale(run: Run, held: list[HeldOut]) -> ModelSpec:
-    """The scale is chosen once, and kept with the edge model."""
-    spec, state = run.config.spec, run.load("edges")
+def _with_evidence_scale(
+    training: Training, stage: str, learner: Learner, fold_edges: dict[int, EdgeModel], spec: ModelSpec
+) -> tuple[ModelSpec, list[HeldOut]]:
+    """The scale is chosen once, and kept with the edge model -> also the videos that it is chosen on"""
+    training.progress("edge calibration", 0, 1, "")
+    # Given a label, edges do not depend on the detector, so every fold can serve.
+    untested, state, held = training.run.config.spec, training.run.load(stage), list[HeldOut]()
+    for index, member in fold_edges.items():
+        held += hold_out(Model(learner, member), untested, training.folds, index)
     if "evidence_scale" not in state:
         state["evidence_scale"] = torch.tensor(choose_evidence_scale(held), dtype=torch.float64)
-        run.save("edges", state)
+        training.run.save(stage, state)
     calibration = spec.calibration.model_copy(update={"evidence_scale": float(state["evidence_scale"])})
-    return spec.model_copy(update={"calibration": calibration})
+    return spec.model_copy(update={"calibration": calibration}), held
 
 
 def plan_run(dataset: Dataset, options: Options, runs: Path) -> tuple[Run, Folds]:

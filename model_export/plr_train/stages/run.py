@@ -22,6 +22,8 @@ from plr_train.options import FirstStage, Options
 from plr_train.refiner.edges import EdgeModel
 
 FORMAT_VERSION = 1
+# The edge model once it has also learnt from pseudo-labels. A run without any has only the stage "edges".
+STUDENT_EDGES = "student-edges"
 _CONFIG, _RESULT, _FRAMES = "run.json", "result.json", "frames.onnx"
 # What checkpoints of this format version call some of their tensors.
 _STORED_NAMES = {"feature_sketch": "look", "class_sketch": "mix", "cue_nets": "window_nets", "evidence_scale": "trust"}
@@ -173,7 +175,7 @@ def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
     try:
         learner.load_state_dict(part_of(run.load(config.last_stage), "average"))
         if edges:
-            edges.load_state_dict(part_of(run.load("edges"), "edges"))
+            edges.load_state_dict(part_of(run.load(STUDENT_EDGES) or run.load("edges"), "edges"))
     except RuntimeError:
         raise BundleError(f"the checkpoints in {run.folder} do not fit its run.json; train again") from None
     return learner, edges

@@ -4,13 +4,13 @@ Of its detections, the student learns from some and ignores others. The rest cou
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plr.core.arrays import FloatArray, IntArray
+from plr.core.arrays import FloatArray, IntArray, logit
 from plr.core.errors import errors_about
 from plr.core.segments import distinct, tiou
 from plr.engine.latent import grouped
@@ -57,6 +57,11 @@ class PseudoLabels(NamedTuple):
     def take(self, which: IntArray | NDArray[np.bool_]) -> "PseudoLabels":
         return PseudoLabels._make(column[which] for column in self)
 
+    def video(self, dataset: Dataset, index: int) -> LabelledVideo:
+        """That unlabelled video, with its pseudo-labels."""
+        own = self.take(self.videos == index)
+        return replace(dataset.unlabelled[index], spans=own.spans, labels=own.labels, weights=own.weights)
+
 
 @dataclass(frozen=True)
 class Teacher:
@@ -87,7 +92,7 @@ class Teacher:
         if options.plsr:
             moved = pipeline.find(encoded)
             spans_s, labels, mie = moved.spans, moved.labels, moved.mie
-            confidence = self.spec.calibration.detected(moved.confidence_logits)
+            confidence = pipeline.confidence_in(moved)
         else:
             spans_s, labels, confidence = pipeline.detections(encoded)
             kept = distinct(spans_s, confidence, labels)
@@ -98,9 +103,8 @@ class Teacher:
                 moved = pipeline.move(encoded, spans_s, labels, 0.0)
                 labels, mie = moved.labels, moved.mie
         weights = awl_weight(mie, {"off": 0.5, "paper": progress, "to-zero": progress / 2}[options.awl])
-        confidence = confidence.clip(1e-9, 1 - 1e-9)
-        logits = np.log(confidence / (1 - confidence))
-        return PseudoLabels(np.full(len(spans_s), index), self.spec.grid.to_rows(spans_s), labels, logits, weights)
+        spans_rows = self.spec.grid.to_rows(spans_s)
+        return PseudoLabels(np.full(len(spans_s), index), spans_rows, labels, logit(confidence), weights)
 
 
 def by_rank(found: PseudoLabels, rows: int, labelled: Sequence[LabelledVideo], classes: int) -> PseudoLabels:
@@ -117,7 +121,7 @@ def by_rank(found: PseudoLabels, rows: int, labelled: Sequence[LabelledVideo], c
     # How common a class is, is known only as far as the labelled videos agree on it.
     most = _MOST_BIAS * (counts > 0).mean(axis=0)
 
-    exclusive = _exclusive(labelled)
+    exclusive = are_exclusive(labelled)
     bias = np.zeros(classes)
     for _ in range(4):
         best = _ranked(found, bias, exclusive)[: round(_SURE * expected)]
@@ -131,7 +135,7 @@ def by_rank(found: PseudoLabels, rows: int, labelled: Sequence[LabelledVideo], c
     return found._replace(weights=found.weights * sure).take(sure | (rank < _DOUBTFUL * expected))
 
 
-def _exclusive(labelled: Sequence[LabelledVideo]) -> bool:
+def are_exclusive(labelled: Sequence[LabelledVideo]) -> bool:
     """Whether a stretch of video hardly ever carries two classes."""
     shared = [
         ((tiou(video.spans[:, None], video.spans) > _RIVAL_TIOU) & (video.labels[:, None] != video.labels)).any(axis=1)

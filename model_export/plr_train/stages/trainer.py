@@ -4,7 +4,7 @@ import copy
 import logging
 import math
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from plr.core.progress import Progress
 from plr.metrics.plots import save_curves
 from plr_train.data.augment import collate, corrupt, draw_view, on_device, restyle
 from plr_train.data.dataset import Dataset
-from plr_train.data.videos import Folds, LabelledVideo
+from plr_train.data.videos import Folds
 from plr_train.layers import unpadded, with_half_precision
 from plr_train.model import Learner
 from plr_train.refiner.plsr import draw_proposals
@@ -134,7 +134,8 @@ class Trainer:
         rng = schedule.rng(step)
         seed_torch(rng)
         labelled, unlabelled = schedule.batch(step)
-        videos = [*(self.dataset.videos[index] for index in labelled), *map(self._pseudo_labelled, unlabelled)]
+        videos = [self.dataset.videos[index] for index in labelled]
+        videos += [self.pseudo_labels.video(self.dataset, index) for index in unlabelled]
         views = [draw_view(video, self.options, rng) for video in videos]
         features, mask, truth = collate(views, self.device, self._padding_rows)
 
@@ -161,10 +162,6 @@ class Trainer:
         parts = [self.model.encoder.embed(normalised[part], mask[part]) for part in unpadded(mask, self.options.width)]
         latent = torch.cat([F.pad(part, (0, 0, 0, mask.shape[1] - part.shape[1])) for part in parts])
         return latent, self.model.detector.loss(latent, mask, targets)
-
-    def _pseudo_labelled(self, index: int) -> LabelledVideo:
-        own = self.pseudo_labels.take(self.pseudo_labels.videos == index)
-        return replace(self.dataset.unlabelled[index], spans=own.spans, labels=own.labels, weights=own.weights)
 
     def _noisy(self, features: Tensor, rng: np.random.Generator) -> Tensor:
         encoder, options = self.model.encoder, self.options

@@ -38,7 +38,7 @@ def as_array(features: ArrayLike) -> NDArray[Any]:
     try:
         # One long text among a list's numbers would make every value that long.
         return np.asarray(features, float if isinstance(features, list) else None)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         raise InputError(
             "the feature rows differ in length, or hold more than numbers; give rows of one width"
         ) from None
@@ -72,3 +72,9 @@ def check_values(array: NDArray[Any]) -> None:
     """What `as_features` checks, with no copy of more than a few rows."""
     for first in range(0, len(array), _ROWS_AT_ONCE):
         as_features(array[first : first + _ROWS_AT_ONCE], first_row=first)
+
+
+def logit(chance: FloatArray) -> FloatArray:
+    """Finite, even for a chance of 0 or 1."""
+    chance = chance.astype(np.float64).clip(1e-9, 1 - 1e-6)
+    return np.log(chance / (1 - chance))

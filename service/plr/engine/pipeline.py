@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from plr.core.arrays import FloatArray, IntArray, as_features, as_float32, check_values, is_finite
+from plr.core.arrays import FloatArray, IntArray, as_features, as_float32, check_values, is_finite, logit
 from plr.core.grid import TimeGrid, interpolate, resized_grid, rows_at
 from plr.core.segments import distinct
 from plr.engine.decode import decode, propose, window_posteriors
@@ -17,16 +17,19 @@ from plr.engine.manifest import CHUNK_ROWS, ModelSpec
 from plr.engine.network import Edges, Network, Query, Refined, fixed_draws
 from plr.engine.untrained import Opened, untrained_rough
 from plr.inputs.signals.features import Trace
-from plr.refining.annotator import USUAL_SHARE, estimate
+from plr.refining.annotator import estimate
 from plr.refining.candidates import Moved, awl_weight
 from plr.refining.posterior import Decided, decide
 from plr.refining.rough import REACH, EdgeEvidence, Rough, windows_of
 from plr.schemas.base import Interval
 from plr.schemas.tasks import Detect, RefinedSegment
 from plr.schemas.tolerance import Told, Tolerance
+from plr.timeline.decoders import chain_shares, order_scores
 from plr.timeline.layer import decode_runs
 from plr.timeline.stages import ScoredSpans
 
+# How rough a detector's edges are taken to be, and how much the classes' usual order counts among its detections.
+_DETECTOR_ERROR, _ORDER_WEIGHT = 0.15, 1.25
 # The variance that errors of 15% add to a log length.
 _LENGTH_DOUBT = 0.045
 # The least misfit of a model's evidence, for an error and for a habit. A class that only one training video showed
@@ -92,11 +95,27 @@ class Pipeline:
 
     def detect(self, video: Encoded, task: Detect) -> list[RefinedSegment]:
         """Segments found from scratch and refined, the most confident first."""
-        calibration, found = self.spec.calibration, self.find(video)
-        confidence = calibration.detected(found.confidence_logits)
-        floor = calibration.min_confidence if task.min_confidence is None else task.min_confidence
-        kept = np.flatnonzero(confidence >= floor)
+        confidence = self.confidence_in(found := self.find(video))
+        floor = self.spec.calibration.min_confidence if task.min_confidence is None else task.min_confidence
+        kept = np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence >= floor)]
         return self.segments([None] * len(kept), found.take(kept), confidence[kept], task.progress)
+
+    def confidence_in(self, found: Moved) -> FloatArray:
+        """Of one video's detections."""
+        calibration = self.spec.calibration
+        alone = calibration.detected(found.confidence_logits)
+        return calibration.in_context(self.context_logits(found, alone)) if calibration.in_context else alone
+
+    def context_logits(self, found: Moved, alone: FloatArray) -> FloatArray:
+        """[N, 2]: of each detection's chance by itself, and of that beside its rivals and in the classes' usual order"""
+        among = alone
+        if self.spec.calibration.exclusive:
+            among = chain_shares(ScoredSpans(found.spans, found.labels, alone), self._order)
+        return logit(np.column_stack([alone, among]))
+
+    @cached_property
+    def _order(self) -> FloatArray:
+        return _ORDER_WEIGHT * order_scores(self.spec.policy.habits, self.spec.classes)
 
     def detections(self, video: Encoded) -> ScoredSpans:
         """The detector's own segments, with its scores. A class of -1 is none."""
@@ -112,9 +131,9 @@ class Pipeline:
 
     def rescore(self, video: Encoded, detections: ScoredSpans) -> Moved:
         """Refined, the most confident first. The logit of the detector's score joins their logits."""
-        calibration, scores = self.spec.calibration, detections.confidence.clip(1e-6, 1 - 1e-6)
-        moved = self.move(video, detections.spans, detections.labels, USUAL_SHARE, np.zeros(len(scores), np.bool_))
-        logits = np.column_stack([moved.confidence_logits, np.log(scores / (1 - scores))])
+        calibration, scores = self.spec.calibration, detections.confidence
+        moved = self.move(video, detections.spans, detections.labels, _DETECTOR_ERROR, np.zeros(len(scores), np.bool_))
+        logits = np.column_stack([moved.confidence_logits, logit(scores)])
         # Refining pulls near copies onto the same edges, and no confidence would be true of both.
         kept = distinct(moved.spans, calibration.detected(logits), moved.labels)
         return moved._replace(confidence_logits=logits).take(kept)

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from plr.core.annotations import Segment
-from plr.core.arrays import FloatArray, IntArray
+from plr.core.arrays import FloatArray, IntArray, logit
 from plr.schemas.records import ClassPrior
 from plr.timeline.stages import ScoredSpans
 
@@ -111,21 +111,30 @@ def _best_runs(sums: FloatArray, by_length: FloatArray, transitions: FloatArray)
     return firsts, path
 
 
+def _middles(spans: FloatArray) -> FloatArray:
+    return spans + _OVERLAP_SHARE * np.diff(spans) * [1, -1]
+
+
+def chain_shares(found: ScoredSpans, order: FloatArray) -> FloatArray:
+    """Each detection's chance if only one timeline can be true. `order` [C, C] scores a class after another.
+
+    A timeline is a chain of detections whose middles do not overlap. Its weight is the product of their odds, and of
+    how usual each step from one class to the next is. A detection gets the share of all that weight which includes it.
+    """
+    middles, odds = _middles(found.spans), logit(found.confidence)
+    up_to, total = _chain_weights(middles, found.labels, odds, order)
+    onwards, _ = _chain_weights(-middles[:, ::-1], found.labels, odds, order.T)
+    return np.exp(up_to + onwards - odds - total).clip(max=1)
+
+
 def best_timeline(found: ScoredSpans, std: FloatArray, order: FloatArray, floor: float) -> ScoredSpans:
     """Overlapping detections -> the one timeline that is expected to hold the most right records.
 
-    A timeline is a chain of detections whose middles do not overlap. Its weight is the product of their odds, and of
-    how usual each step from one class to the next is. A record's confidence is the share of all that weight which
-    includes it. `std` [N, 2] is each edge's uncertainty and `order` [C, C] scores a class after another.
+    A record's confidence is its `chain_shares`. `std` [N, 2] is each edge's uncertainty.
     """
     likely = found.confidence > _MIN_CONFIDENCE
     found, std = found.take(likely), std[likely]
-    middles = found.spans + _OVERLAP_SHARE * np.diff(found.spans) * [1, -1]
-    chance = found.confidence.clip(max=1 - 1e-6)
-    odds = np.log(chance / (1 - chance))
-    up_to, total = _chain_weights(middles, found.labels, odds, order)
-    onwards, _ = _chain_weights(-middles[:, ::-1], found.labels, odds, order.T)
-    found = found._replace(confidence=np.exp(up_to + onwards - odds - total).clip(max=1))
+    middles, found = _middles(found.spans), found._replace(confidence=chain_shares(found, order))
     chosen = _best_chain(middles, found.confidence - floor)
 
     spans, variance = found.spans[chosen], std[chosen] ** 2 + 1e-12
