@@ -1,4 +1,4 @@
-"""Trains on the public data sets with the default options, then scores each model through a real server.
+"""Trains on the public data sets with the default options, then scores detection and confidence through a server.
 
     python benchmarks/accuracy.py DATA [--share 10] [--splits 0 1 2] [--method plr paper-refiner] [--on test|dev]
 
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cases import THRESHOLDS, Case
+from cases import METHODS, THRESHOLDS, Case, rough_labels
 from plr import Client
 from plr.core.annotations import Segment, Video, spans_of
 from plr.core.segments import class_overlaps
@@ -24,30 +24,6 @@ from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_
 from plr.metrics.scores import match_table, score_detections, score_records
 from plr.server.server import Server
 from plr.settings import Settings
-
-METHODS = {"plr": [], "paper-refiner": ["--method", "paper", "--set", "unlabelled_share=0"]}
-# Each kind of input: its tolerance, and how its errors are drawn where no file holds them.
-INPUTS = {
-    "exact": (0.1, lambda rng, shape: np.zeros(shape)),
-    "rough-10": (0.1, lambda rng, shape: rng.normal(0, 0.1, shape)),
-    "rough-20": (0.2, lambda rng, shape: rng.normal(0, 0.2, shape)),
-    "uniform": (0.1, lambda rng, shape: rng.uniform(-0.173, 0.173, shape)),
-    "late": (0.1, lambda rng, shape: abs(rng.normal(0, 0.1, shape))),
-}
-
-
-def cases(data, videos, kind, on):
-    """(video, true spans, rough spans, labels) for each video."""
-    if on == "test" and (path := data / f"{kind}.json").exists():
-        for name, video in read_annotations(path).items():
-            true = np.array([segment.extra["truth"] for segment in video.segments])
-            yield name, true, spans_of(video.segments), [segment.label for segment in video.segments]
-        return
-    rng = np.random.default_rng(0)
-    for name, video in videos.items():
-        true = spans_of(video.segments)
-        rough = roughen(true, INPUTS[kind][1](rng, true.shape), (0, video.duration))
-        yield name, true, rough, [segment.label for segment in video.segments]
 
 
 def refine(client, stored, spans, labels, classes, tolerance):
@@ -58,26 +34,11 @@ def refine(client, stored, spans, labels, classes, tolerance):
     return client.refine(stored, candidates, tolerance=tolerance).segments
 
 
-def score_refining(client, stored, data, videos, on):
-    scores, covered, classes = {}, [], client.info.classes
-    for kind, (tolerance, _) in INPUTS.items():
-        columns = []
-        for name, true, rough, labels in cases(data, videos, kind, on):
-            refined = refine(client, stored[name], rough, labels, classes, tolerance)
-            columns.append((true, rough, spans_of(refined), np.array([(s.start_std, s.end_std) for s in refined])))
-        true, before, after, std = map(np.concatenate, zip(*columns, strict=True))
-        change = change_in_tiou(true, before, after)
-        scores |= {f"{kind} given": change.tiou_before, kind: change.tiou_after, f"{kind} worse": change.worse}
-        if kind.startswith("rough"):
-            covered.append(abs(after - true) <= 1.64 * std)
-    return scores | {"coverage": float(np.mean(covered))}
-
-
-def score_separation(client, stored, data, videos, on):
+def score_separation(client, stored, case, videos, on):
     """Rough true segments against the same with another class, and against spans thrown at random."""
     rng, classes = np.random.default_rng(0), client.info.classes
     confidence, right = [], []
-    for name, true, rough, labels in cases(data, videos, "rough-10", on):
+    for name, true, rough, labels in rough_labels(case, "rough-10", on):
         others = [rng.choice([c for c in classes if c != label]) for label in labels]
         thrown = rng.random((len(rough), 1)) * (videos[name].duration - np.diff(rough)) + np.diff(rough) * [0, 1]
         for spans, names in ((rough, labels), (rough, others), (thrown, labels)):
@@ -121,11 +82,8 @@ def score(case, method, on):
     server = Server(model, "127.0.0.1", 0, Settings.load(store=model / "store"))
     with server.in_background(), Client(server.url) as client:
         stored = {name: client.upload(np.load(data / "features" / f"{name}.npy")) for name in videos}
-        return (
-            score_refining(client, stored, data, videos, on)
-            | score_separation(client, stored, data, videos, on)
-            | score_detecting(client, stored, videos, THRESHOLDS[case.name])
-        )
+        detecting = score_detecting(client, stored, videos, THRESHOLDS[case.name])
+        return score_separation(client, stored, case, videos, on) | detecting
 
 
 def main():
@@ -134,7 +92,7 @@ def main():
     parser.add_argument("--sets", nargs="+", default=list(THRESHOLDS))
     parser.add_argument("--share", type=int, default=10)
     parser.add_argument("--splits", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--method", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--method", nargs="+", choices=METHODS, default=["plr"])
     parser.add_argument("--on", choices=["test", "dev"], default="test")
     parser.add_argument("--jobs", type=int, default=2, help="models that train at once")
     parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work")

@@ -8,7 +8,6 @@ import copy
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +20,6 @@ _QUERY_BLOCK = 16
 WIDE = 256
 _DROP_PATH = 0.1
 _MOSTLY_REAL = 0.9
-
-M = TypeVar("M", bound=nn.Module)
 
 
 def is_wide(weight_shape: Sequence[int]) -> bool:
@@ -159,7 +156,7 @@ def _half_forward(layer: nn.Module, dtype: torch.dtype, x: Tensor) -> Tensor:
         return type(layer).forward(layer, x).float()
 
 
-def with_half_precision(module: M, dtype: torch.dtype) -> M:
+def with_half_precision[M: nn.Module](module: M, dtype: torch.dtype) -> M:
     """A copy whose wide products are in `dtype`. Its weights keep their names and their float32."""
     module = copy.deepcopy(module)
     for layer in module.modules():

@@ -38,7 +38,7 @@ def as_array(features: ArrayLike) -> NDArray[Any]:
     try:
         # One long text among a list's numbers would make every value that long.
         return np.asarray(features, float if isinstance(features, list) else None)
-    except ValueError, TypeError, OverflowError:
+    except (ValueError, TypeError, OverflowError):
         raise InputError(
             "the feature rows differ in length, or hold more than numbers; give rows of one width"
         ) from None

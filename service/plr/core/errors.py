@@ -3,9 +3,6 @@
 import shlex
 import sys
 from collections.abc import Callable, Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class PlrError(Exception):
@@ -64,7 +61,9 @@ def quoted(names: Iterable[str], limit: int = 5) -> str:
     return shown if len(listed) <= limit else f"{shown} and {len(listed) - limit} more"
 
 
-def try_each(names: Iterable[str], attempt: Callable[[str], T], faults: dict[str, str] | None = None) -> dict[str, T]:
+def try_each[T](
+    names: Iterable[str], attempt: Callable[[str], T], faults: dict[str, str] | None = None
+) -> dict[str, T]:
     """Goes on after bad input, which is noted in `faults`. Without those it is an error, once all are tried."""
     results, failed = {}, {} if faults is None else faults
     for name in names:

@@ -4,9 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event
-from typing import TypeVar
 
-T = TypeVar("T")
 # Takes a title, how much is done and in all, and a note.
 Progress = Callable[[str, int, int, str], None]
 _cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
@@ -49,7 +47,7 @@ def show_progress(title: str, done: int, total: int, note: str = "") -> None:
         progress(title, done, total, note)
 
 
-def counted(title: str, items: Collection[T]) -> Iterator[T]:
+def counted[T](title: str, items: Collection[T]) -> Iterator[T]:
     """With fewer than two there is nothing to show."""
     for done, item in enumerate(items):
         check_cancelled()

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ _NEARLY_ALL = 0.8
 
 # A flag for each tile of a video.
 Tiles = NDArray[np.bool_]
-_Read = TypeVar("_Read", bound=tuple[Any, ...])
 
 
 class Latent:
@@ -124,9 +123,9 @@ def _stretches(tiles: Tiles) -> list[slice]:
     return [slice(first, stop) for first, stop in edges.reshape(-1, 2).tolist()]
 
 
-def in_batches(
-    latent: Latent, spans_rows: FloatArray, call: Callable[[FloatArray, FloatArray, IntArray], _Read], reach: float
-) -> _Read:
+def in_batches[Read: tuple[Any, ...]](
+    latent: Latent, spans_rows: FloatArray, call: Callable[[FloatArray, FloatArray, IntArray], Read], reach: float
+) -> Read:
     """`call` takes rows, spans in them and their indices, and gives columns, the last of which says what each read.
 
     Spans are guessed to read `reach` lengths beyond their edges. One that went further runs again.

@@ -107,7 +107,7 @@ class Pipeline:
         return calibration.in_context(self.context_logits(found, alone)) if calibration.in_context else alone
 
     def context_logits(self, found: Moved, alone: FloatArray) -> FloatArray:
-        """[N, 2]: of each detection's chance by itself, and of that beside its rivals and in the classes' usual order"""
+        """[N, 2]: of each detection's chance by itself, and beside its rivals and the classes' usual order"""
         among = alone
         if self.spec.calibration.exclusive:
             among = chain_shares(ScoredSpans(found.spans, found.labels, alone), self._order)

@@ -21,7 +21,7 @@ from plr.inputs.recording import ModelInput
 from plr.labelstudio.client import LabelStudio
 from plr.labelstudio.config import SNAP_MARK, Config, ready_config
 from plr.labelstudio.predictions import Result, pre_labels, region_to_snap, snap, without_marks
-from plr.schemas.base import M, parse
+from plr.schemas.base import parse
 from plr.schemas.jobs import MAX_ITEMS, JobRequest, StudioTask
 from plr.schemas.records import Records
 from plr.server.bodies import json_body
@@ -93,7 +93,7 @@ def _tasks(project: int, config: str, tasks: Sequence[_Task]) -> list[StudioTask
     return found
 
 
-async def _body(schema: type[M], request: Request, served: Services, model: Model) -> M:
+async def _body[M: BaseModel](schema: type[M], request: Request, served: Services, model: Model) -> M:
     ModelInput.of(model.info).video_spec()
     served.settings.label_studio()
     content = await json_body(request, served.settings, "select fewer tasks, or raise PLR_MAX_JSON_MB")

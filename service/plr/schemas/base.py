@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import islice
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, cast
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, StrictStr, ValidationError
@@ -13,7 +13,6 @@ from pydantic_core import SchemaValidator, core_schema, from_json
 from plr.core.errors import InputError
 from plr.core.progress import check_cancelled
 
-M = TypeVar("M", bound=BaseModel)
 _MAX_CHARACTERS, _MAX_KEYS_CHECKED = 1_000_000, 1000
 
 
@@ -92,7 +91,7 @@ def _validator(schema: type[BaseModel], is_json: bool) -> SchemaValidator:
     return SchemaValidator(_stopping_early(schema.__pydantic_core_schema__, is_json), _use_prebuilt=False)
 
 
-def parse(schema: type[M], data: Any) -> M:
+def parse[M: BaseModel](schema: type[M], data: Any) -> M:
     """Validate JSON bytes or Python values, raising `InputError`."""
     check_cancelled()
     is_json = isinstance(data, bytes)
