@@ -101,9 +101,9 @@ def score(case, run, on):
         moved = pipeline.find(video)
         spans, labels, scores = pipeline.detections(video)
         if spec.decoding.classless:
-            labels = pipeline.move(video, spans, labels, 0, 0).labels
+            labels = pipeline.move(video, spans, labels, 0).labels
         outputs = {
-            "mAP": (moved.spans, moved.labels, spec.calibration.detected(moved.confidence_logits)),
+            "mAP": (moved.spans, moved.labels, pipeline.confidence_in(moved)),
             "uncalibrated": (moved.spans, moved.labels, run.config.spec.calibration.detected(moved.confidence_logits)),
             "detector alone": (spans, labels, scores),
         }

@@ -21,11 +21,14 @@ def stored(tmp_path_factory):
 
 
 def assert_same(found, expected):
+    """The refiner has changed since, so to within a third of a row. The candidates were three times as far off."""
+
     def table(rows):
         return sorted((row["start"], row["end"], row["confidence"], row["label"]) for row in rows)
 
     rows = table(map(dict, found))
-    assert rows == [pytest.approx(row, abs=0.01) for row in table(expected)] != []
+    assert rows == [pytest.approx(row, abs=0.1) for row in table(expected)] != []
+    assert [row[2] for row in rows] == pytest.approx([row[2] for row in table(expected)], abs=0.03)
 
 
 def assert_answers(refiner, stored, expected):

@@ -107,16 +107,13 @@ def test_the_mark_goes_once_the_row_is_mended(cli, demo, tmp_path):
     assert "unrefined" not in read(tmp_path / "o.csv")[0]
 
 
-def test_moving_nothing_is_explained(refine, refiner, cli, demo, video, tmp_path):
-    rows, manifest = [("test_01", c["start"], c["end"], c["label"]) for c in video.candidates], refiner.bundle.manifest
-    fields = {name: getattr(manifest, name) for name in ModelSpec.model_fields}
-    blind = fields | {"calibration": manifest.calibration.model_copy(update={"evidence_scale": 0.0})}
-    Bundle.of(ModelSpec(**blind), refiner.bundle.graphs).write(tmp_path / "blind")
+def test_moving_nothing_is_explained(refine, video):
+    rough = [("test_01", c["start"], c["end"], c["label"]) for c in video.candidates]
 
-    assert "moved nothing" not in refine(rows).notes
-    assert "moved nothing: tolerance is 0" in refine(rows, "--tolerance", 0).notes
-    given = tmp_path / "in.csv", "--features", demo.features, "--out", tmp_path / "out.csv"
-    assert "no reliable evidence on edges" in cli("refine", *given, "--model", tmp_path / "blind").notes
+    assert "Nothing was moved" not in refine(rough).notes
+    assert "Nothing was moved: tolerance is 0" in refine(rough, "--tolerance", 0).notes
+    exact = [("test_01", s.start, s.end, s.label) for s in video.truth]
+    assert "Nothing was moved: nothing shows that these labels are rough" in refine(exact).notes
 
 
 @given(cuts=st.lists(st.integers(0, 70), min_size=3, max_size=9, unique=True), odd=st.sets(st.integers(0, 7)))

@@ -81,8 +81,8 @@ def test_a_candidate_that_reads_further_than_was_guessed_runs_again(refiner, lon
     candidates = [(start, start + 2.5, "chop") for start in (100, 300, 500)]
     expected = refiner.refine(whole, candidates, tolerance=0.5)
     guesses = iter([0.0])
-    widened = latent._widened
-    monkeypatch.setattr(latent, "_widened", lambda spans, lengths: widened(spans, next(guesses, lengths)))
+    widened = latent.widened
+    monkeypatch.setattr(latent, "widened", lambda spans, lengths: widened(spans, next(guesses, lengths)))
 
     assert refiner.refine(features, candidates, tolerance=0.5) == expected
 

@@ -46,7 +46,7 @@ def test_a_given_label_is_kept_and_a_missing_one_predicted(refiner, video):
 candidates = st.tuples(st.floats(-3, 74), st.floats(1e-9, 70)).map(lambda c: (c[0], max(c[0], 0) + c[1]))
 
 
-@given(st.lists(candidates, max_size=6), st.floats(0, 1), st.none() | st.floats(0, 3), st.floats(0, 1))
+@given(st.lists(candidates, max_size=14), st.just("auto") | st.floats(0, 1), st.none() | st.floats(0, 3), st.floats(0, 1))
 def test_every_reply_is_well_formed(refiner, video, rough, tolerance, max_shift, progress):
     options = {"tolerance": tolerance, "max_shift": max_shift, "progress": progress}
 
@@ -138,15 +138,11 @@ def test_touching_edges_still_touch(refiner, video):
     assert refined[1:, 0].tolist() == refined[:-1, 1].tolist() != cuts[1:-1]
 
 
-def test_a_result_does_not_depend_on_candidates_that_it_does_not_meet(refiner, video):
-    apart = video.candidates[::3]
+def test_the_order_of_the_candidates_changes_nothing(refiner, video):
+    forwards, backwards = (refiner.refine(video.features, video.candidates[::step]) for step in (1, -1))
 
-    together = refiner.refine(video.features, apart[::-1]).segments[::-1]
-
-    for candidate, segment in zip(apart, together, strict=True):
-        (alone,) = refiner.refine(video.features, [candidate]).segments
-        fields = ("start", "end", "confidence", "mie", "start_std")
-        assert [getattr(alone, f) for f in fields] == pytest.approx([getattr(segment, f) for f in fields], abs=1e-4)
+    assert forwards.tolerance == backwards.tolerance
+    assert spans(forwards.segments) == pytest.approx(spans(backwards.segments[::-1]), abs=1e-4)
 
 
 def test_confidence_is_in_the_segment_that_comes_back(refiner, video):

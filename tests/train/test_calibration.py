@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import plr
 from helpers import TINY, spans, write_annotations
 from plr.core.annotations import Video
+from plr.core.segments import tiou
 from plr.engine.manifest import Logistic
 from plr.formats.files import read_annotations
 from plr_train.data.videos import LabelledVideo, make_folds
@@ -41,14 +42,14 @@ def test_the_report_is_served_and_holds_for_new_videos(http, refiner, video):
     refined = refiner.refine(video.features, video.candidates, tolerance=0.15).segments
 
     assert report["moves_edges"]
-    assert exact["tiou_after"] > 0.95
+    assert exact["tiou_after"] == 1
     assert rough["tiou_after"] > rough["tiou_before"] + 0.1
     assert report["confidence"]["calibration_error"] < 0.05
     stds = np.array([(s.start_std, s.end_std) for s in refined])
     assert (abs(spans(refined) - spans(video.truth)) < 1.64 * stds).mean() > 0.7
 
 
-def test_worthless_features_move_nothing_and_training_says_so(train, labels, synthetic, video, tmp_path):
+def test_worthless_features_are_not_used_and_training_says_so(train, labels, synthetic, video, tmp_path):
     four = {name: labels[name] for name in list(labels)[:4]}
     rng = np.random.default_rng(0)
     noise = shutil.copytree(synthetic.features, tmp_path / "noise")
@@ -57,11 +58,11 @@ def test_worthless_features_move_nothing_and_training_says_so(train, labels, syn
 
     result, refiner = train(four, noise, edge_steps=60)
 
-    refined = refiner.refine(video.features, video.candidates).segments
-    assert "moves nothing" in result.notes
+    refined = refiner.refine(video.features, video.candidates, tolerance=0.15).segments
+    assert "as plr does with no model" in result.notes
     assert not refiner.info.report.moves_edges
-    assert spans(refined).tolist() == [[c["start"], c["end"]] for c in video.candidates]
-    assert all(0.03 < s.start_std / (s.end - s.start) < 0.3 for s in refined)
+    before, after = (tiou(spans(s), spans(video.truth)).mean() for s in ([s.original for s in refined], refined))
+    assert after > before
 
 
 def test_one_long_recording_is_enough_to_calibrate_on(train, labels, synthetic):
@@ -76,7 +77,8 @@ def test_one_segment_gives_a_model_that_says_it_is_uncalibrated(train, labels, s
     )
 
     assert "not calibrated" in result.notes
-    assert spans(refiner.refine(video.features, [(1, 5)]).segments).tolist() == [[1, 5]]
+    assert not refiner.info.report.moves_edges
+    assert tiou(spans(refiner.refine(video.features, [(1, 5)]).segments), np.array([1, 5])) > 0.6
 
 
 @given(

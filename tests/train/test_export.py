@@ -8,9 +8,10 @@ from untrained import random_model
 from helpers import TINY
 from plr.core.errors import SetupError
 from plr.engine.bundle import Bundle
-from plr.engine.network import fixed_draws
+from plr.engine.network import QUERY_INPUTS, fixed_draws
 from plr.engine.onnx_network import OnnxNetwork
 from plr.engine.pipeline import Pipeline
+from plr.engine.refine import refine
 from plr.formats.files import read_annotations
 from plr.inputs.folder import RecordingFolder
 from plr.runtime import open_session
@@ -59,7 +60,7 @@ def test_both_runtimes_make_the_same_labels(exported, video):
     for network in (exported.torch, exported.onnx):
         pipeline = Pipeline(network, exported.spec)
         encoded = pipeline.encode(video.features, exported.spec.grid)
-        assert pipeline.refine(encoded, Refine(candidates=[])) == []
+        assert refine(encoded, Refine(candidates=[]))[0] == []
         found = pipeline.detect(encoded, Detect(min_confidence=0))[:5]
         results.append([value for s in found for value in (s.start, s.end, s.confidence)])
 
@@ -81,9 +82,8 @@ def test_a_video_gives_the_same_result_alone_and_in_a_padded_batch(exported, run
 
     def run(name, *inputs):
         if runtime == "onnx":
-            return sessions[name].run(
-                None, {i.name: x for i, x in zip(sessions[name].get_inputs(), inputs, strict=True)}
-            )
+            named = dict(zip(("rows", "mask", *QUERY_INPUTS), inputs, strict=False))
+            return sessions[name].run(None, {i.name: named[i.name] for i in sessions[name].get_inputs()})
         outputs = getattr(exported.model, name)(*map(torch.from_numpy, inputs))
         return [outputs.numpy()] if name == "encoder" else [output.numpy() for output in outputs]
 
@@ -91,8 +91,9 @@ def test_a_video_gives_the_same_result_alone_and_in_a_padded_batch(exported, run
         (latent,) = run("encoder", features, mask)
         spans, scores, _ = run("detector", latent, mask)
         asked = np.tile(np.array([[-0.5, rows - 0.5], [rows / 2, rows + 3]], np.float32), (len(mask), 1, 1))
-        shared = *np.array([[0.2], [1]], np.float32), *fixed_draws(exported.spec.synthesis)
+        shared = np.ones(1, np.float32), *fixed_draws(exported.spec.synthesis)
         refined = run("refiner", latent, mask, asked, np.tile([1, -1], (len(mask), 1)), *shared)
+        refined += run("edges", latent, mask, asked, np.tile([1, 0], (len(mask), 1))) if exported.model.edges else []
         real = scores[0].max(axis=1) > 0
         return [latent[0, :rows], spans[0, real], scores[0, real], *(output[0] for output in refined)]
 

@@ -8,7 +8,6 @@ from plr_train.detectors.actionformer import ActionFormer, assign_targets, focal
 from plr_train.layers import LocalAttention
 from plr_train.model import Learner
 from plr_train.options import Options
-from plr_train.refiner.edges import locate
 from plr_train.refiner.plsr import mean_entropy, vote
 from plr_train.spans import Truth, diou_loss, sample
 
@@ -87,28 +86,3 @@ def test_the_thumos14_preset_has_actionformers_size():
     assert sum(p.numel() for part in (model.encoder, model.detector) for p in part.parameters()) == pytest.approx(
         29.25e6, rel=0.01
     )
-
-
-def located(likelihood, tolerance=0.1):
-    return locate(
-        likelihood.expand(1, 2, -1),
-        torch.zeros(1, 2),
-        torch.zeros(1),
-        torch.tensor([100.0]),
-        torch.ones(1),
-        torch.tensor([tolerance]),
-    )
-
-
-def test_without_evidence_an_edge_stays_and_is_as_doubtful_as_the_caller_said():
-    move, std = located(torch.zeros(41))
-
-    assert move.abs().max() < 0.005
-    assert std[0].tolist() == pytest.approx([0.09, 0.09], abs=0.015)
-
-
-def test_an_edge_follows_strong_evidence_but_not_weak_evidence():
-    peak = -((torch.arange(41.0) - 25) ** 2)  # 0.15 lengths late
-
-    assert located(5 * peak)[0][0].tolist() == pytest.approx([0.15, 0.15], abs=0.01)
-    assert located(0.01 * peak)[0].abs().max() < 0.02

@@ -60,9 +60,9 @@ def test_the_student_beats_supervised_training_of_as_many_steps(salads):
     assert student.average_map > supervised.average_map + 0.05
 
 
-@pytest.mark.parametrize(("error", "floor"), [(0.2, 0.77), (0.0, 0.93)])
+@pytest.mark.parametrize(("error", "floor"), [(0.2, 0.8), (0.0, 0.99)])
 def test_refining_keeps_a_floor(salads, error, floor):
-    """An error of 0.2 lengths on each edge leaves a mean tIoU of 0.74, which three seeds raised to 0.80 or more."""
+    """An error of 0.2 lengths on each edge leaves a mean tIoU of 0.74."""
     truth, encoded = salads
     rng, overlaps = np.random.default_rng(0), []
 
@@ -70,7 +70,7 @@ def test_refining_keeps_a_floor(salads, error, floor):
         spec, true = video.pipeline.spec, spans_of(truth[name].segments)
         labels = np.array([spec.classes.index(segment.label) for segment in truth[name].segments])
         rough = roughen(true, rng.normal(0, error, true.shape), video.extent)
-        moved = video.pipeline.move(video, rough, labels, error or 0.1, spec.calibration.evidence_scale)
+        moved = video.pipeline.move(video, rough, labels, "auto")
         overlaps += tiou(moved.spans, true).tolist()
 
     assert np.mean(overlaps) > floor

@@ -93,7 +93,7 @@ def share_found(dataset, learner, spec):
     new, pipeline = dataset.videos[0], Pipeline(TorchNetwork(Model(learner, None)), spec)
     encoded = pipeline.encode(new.read(), spec.grid)
     found, labels, _ = (column[:20] for column in pipeline.detections(encoded))
-    labels = pipeline.move(encoded, found, labels, 0, 0).labels
+    labels = pipeline.move(encoded, found, labels, 0).labels
     return (class_overlaps(spec.grid.to_rows(found), labels, new.spans, new.labels).max(axis=0) > 0.5).mean()
 
 

@@ -48,7 +48,7 @@ def write_synthetic(folder: Path, error: float) -> None:
             database[name] = {"subset": subset, "duration": duration, "annotations": segments}
             if subset == "test":
                 spans = np.array([segment["segment"] for segment in segments])
-                moved = roughen(spans, rng.normal(0, error, spans.shape), (0, duration)).round(2).tolist()
+                moved = roughen(spans, error * rng.standard_normal((len(spans), 2)), (0, duration)).round(2).tolist()
                 rough[name] = [old | {"segment": span} for old, span in zip(segments, moved, strict=True)]
     (folder / "annotations.json").write_text(json.dumps({"database": database}))
     (folder / "rough.json").write_text(json.dumps({"results": rough}))

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from plr_train.layers import M, TimeConv, is_wide
+from plr_train.layers import TimeConv, is_wide
 
 # Seven bits: on processors without VNNI, sums of eight-bit products overflow.
 _LARGEST_WEIGHT = 63
@@ -46,7 +46,7 @@ class _WinogradConv(nn.Module):
         return out.view(videos, -1, outputs)[:, :rows]
 
 
-def with_winograd(module: M) -> M:
+def with_winograd[M: nn.Module](module: M) -> M:
     """A copy of `module` that gives the same results, to rounding."""
     module = copy.deepcopy(module)
     convs = {name: layer.conv for name, layer in module.named_modules() if isinstance(layer, TimeConv)}

@@ -65,7 +65,7 @@ def _refined(files: Sequence[Sequence[_Copy]], told: Told) -> _Trial:
 
 def _surely_above_zero(gains: FloatArray, least: float = 0.002) -> bool:
     """By two and a half standard errors, and by enough to matter."""
-    return len(gains) > 2 and bool(gains.mean() > max(2.5 * gains.std(ddof=1) / math.sqrt(len(gains)), least))
+    return len(gains) > 2 and bool(gains.mean() > max(2.5 * float(gains.std(ddof=1)) / math.sqrt(len(gains)), least))
 
 
 def _with_shifted_features(item: HeldOut) -> HeldOut:

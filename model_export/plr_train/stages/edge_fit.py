@@ -102,7 +102,7 @@ def _row_loss(
     noisy = options.model_copy(update={"crop_rows": crop, **noise})
 
     def loss() -> Tensor:
-        picks = rng.integers(len(videos), size=min(_ROWS_A_STEP // longest, 32))
+        picks = rng.integers(len(videos), size=min(_ROWS_A_STEP // longest, 32)).tolist()
         features, mask, truth = collate([draw_view(videos[i], noisy, rng) for i in picks], encoder.mean.device)
         x = encoder.normalise(features)
         return net.loss(corrupt(restyle(x, 0.3, 0.2 * torch.randn_like(x[:, :1])), noisy), mask, truth)

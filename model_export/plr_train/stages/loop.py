@@ -77,7 +77,7 @@ def _train_stages(training: Training) -> ModelSpec:
 
     sure = pseudo_labels.videos[pseudo_labels.weights > 0]
     if edges and fold_edges and len(sure) and options.plsr_self_training:
-        videos = [pseudo_labels.video(dataset, index) for index in np.unique(sure)]
+        videos = [pseudo_labels.video(dataset, index) for index in np.unique(sure).tolist()]
         fold_edges = train_edge_model(training, STUDENT_EDGES, edges, learner.encoder, videos)
         spec, for_edges = _with_evidence_scale(training, STUDENT_EDGES, learner, fold_edges, spec)
 

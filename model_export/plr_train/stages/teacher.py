@@ -114,9 +114,9 @@ def by_rank(found: PseudoLabels, rows: int, labelled: Sequence[LabelledVideo], c
     falls under it is learnt as background and never returns.
     """
     counts = class_counts(labelled, classes)
-    expected = counts.sum() * rows / sum(video.rows for video in labelled)
+    expected = int(counts.sum()) * rows / sum(video.rows for video in labelled)
     # The unlabelled videos may hold far less action than the labelled ones.
-    expected = min(expected, _MOST_MODESTY * found.confidence.sum())
+    expected = min(expected, _MOST_MODESTY * float(found.confidence.sum()))
     wanted = _SURE * expected * ((1 - _EVEN) * counts.sum(axis=0) / counts.sum() + _EVEN / classes)
     # How common a class is, is known only as far as the labelled videos agree on it.
     most = _MOST_BIAS * (counts > 0).mean(axis=0)

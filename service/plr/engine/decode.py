@@ -72,5 +72,5 @@ def window_posteriors(network: Network, spec: ModelSpec, trace: Trace | None) ->
     grid = TimeGrid(signal_spec.sample_rate / hop, begins + hop / 2 / signal_spec.sample_rate)
     # Steps whose whole hop is missing.
     for first, stop in np.ceil(grid.to_rows(trace.dropouts) + np.array([0.5, -0.5])).clip(0).astype(int):
-        chances[first:stop] = np.eye(chances.shape[2])[0]
+        chances[first:stop] = np.eye(chances.shape[-1])[0]
     return [Posteriors(chances[:, scale], grid) for scale in range(len(lengths))]

@@ -55,7 +55,7 @@ def _opened(file: IO[bytes]) -> Iterator[tuple["InputContainer", "VideoStream"]]
     # A file's content alone decides its format.
     unnamed = SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
     try:
-        with av.open(unnamed, "r", container_options=_ONLY, metadata_errors="replace") as container:
+        with av.open(unnamed, "r", container_options=_ONLY) as container:
             streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
             if not streams or streams[0].codec_context is None:
                 raise InputError("it has no video track that FFmpeg can decode; give a video")
@@ -96,7 +96,7 @@ def _decoded(container: "InputContainer", stream: "VideoStream") -> Iterator["Vi
     for packet in container.demux():
         if packet.pts is not None and packet.time_base:
             reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base) - zero)
-        if packet.stream.index == stream.index:
+        if packet.stream_index == stream.index:
             packets += 1
             try:
                 yield from stream.decode(packet)

@@ -59,9 +59,9 @@ def estimate(recordings: Sequence[Rough], told: Told = "auto") -> Tolerance:
     if told != "auto" or labels.count < _FEWEST:
         source = "Too few labels to judge, so taken to be usual" if told == "auto" else "As given"
         return _as_tolerance(labels, _as_error(Tolerance(**known), labels), known, source)
-    source = f"Judged from {labels.count:,} labels"
+    source = f"Judged from {(count := sum(len(rough.spans) for rough in recordings)):,} labels"
     if error := _likeliest_error(labels):
-        return _as_tolerance(labels, error, {}, source)
+        return _as_tolerance(labels, error, {"labels": count}, source)
     return Tolerance(summary=f"{source}: neither their spacing nor the features show an error.")
 
 
@@ -72,13 +72,13 @@ def tolerance_for(rough: Rough, told: Told) -> tuple[Tolerance, Tolerance]:
     somebody has corrected. That one is judged by itself.
     """
     tolerance = estimate([rough], told)
-    if tolerance is not told or not tolerance.moves or len(rough.spans) < _FEWEST:
+    if not (tolerance.moves and _FEWEST <= len(rough.spans) < tolerance.labels):
         return tolerance, tolerance
     labels = Labels(_sample([rough]))
     neater = labels.spacing.tidy and labels.spacing.joints > 1 and (tolerance.touching or 0) > _UNJOINED
     if labels.scale and not neater:
         neater = _by_evidence(labels, _as_error(tolerance, labels))[0] < -_UNLIKE
-    return tolerance, estimate([rough]) if neater and not tolerance.exact else tolerance
+    return tolerance, estimate([rough]) if neater else tolerance
 
 
 def misfit_of(exact: Sequence[Rough]) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from plr.refining.rough import BINS, OFFSETS
 _INWARDS = np.stack([OFFSETS, 1 - OFFSETS])
 _PLACES = np.concatenate([_INWARDS.ravel(), np.linspace(0.25, 0.75, 8)])
 # The weights of the two cues, as `benchmarks/cue_weights.py` fits them.
-WEIGHTS = (0.29, 0.66)
+WEIGHTS = (0.22, 0.99)
 _SIDE_BINS = 3
 
 

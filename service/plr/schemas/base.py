@@ -52,7 +52,9 @@ def describe(faults: Iterable[Mapping[str, Any]]) -> str:
     """pydantic's first few faults on one line, each behind the path of its field."""
     lines = []
     for fault in list(faults)[:3]:
-        path = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:80]}" for p in fault["loc"]).lstrip(".")
+        # A name in angle brackets only says which of a field's forms was tried.
+        places = (p for p in fault["loc"] if not str(p).startswith("<"))
+        path = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:80]}" for p in places).lstrip(".")
         message = _PLAINER.get(fault["type"], fault["msg"].removeprefix("Value error, "))
         if fault["loc"][:1] == ("features",) and fault["type"] in ("list_type", "float_type"):
             message += "; give a 2-dimensional array of finite numbers, [rows, width]"

@@ -25,6 +25,7 @@ class Tolerance(Strict, frozen=True):
     gap_spread: _Spread | None = Field(None, description="The standard deviation of that gap's log.")
     rhythm: _Spread | None = Field(None, description="That of the log length among nearby segments of one class.")
     cues: Annotated[Number, Field(ge=0, le=4)] | None = Field(None, description="The weight of untrained cues.")
+    labels: int = Field(0, ge=0, le=10**9, description="How many labels it was worked out from. 0 if it was given.")
     summary: str = Field("", max_length=1000, description="All this in words. It is ignored in a request.")
 
     @model_validator(mode="before")
@@ -60,13 +61,13 @@ class Tolerance(Strict, frozen=True):
 
 def _form(given: Any) -> str | None:
     if isinstance(given, str) and "=" not in given:
-        return "word" if given == "auto" else None if given.isalpha() else "number"
-    return "parts" if isinstance(given, str | dict | Tolerance) else "number"
+        return "<word>" if given == "auto" else None if given.isalpha() else "<number>"
+    return "<parts>" if isinstance(given, str | dict | Tolerance) else "<number>"
 
 
 # What a caller may say of their labels.
 Told = Annotated[
-    Annotated[Literal["auto"], Tag("word")] | Annotated[Share, Tag("number")] | Annotated[Tolerance, Tag("parts")],
+    Annotated[Literal["auto"], Tag("<word>")] | Annotated[Share, Tag("<number>")] | Annotated[Tolerance, Tag("<parts>")],
     Discriminator(
         _form,
         custom_error_type="tolerance",

@@ -77,7 +77,7 @@ class Signal:
         if self.times is None:
             first, stop = max(math.floor(low * self.rate), 0), min(math.ceil(high * self.rate) + 1, len(self.values))
             return np.arange(first, stop) / self.rate, np.asarray(self.values[first:stop], np.float64)
-        first, stop = self.times.searchsorted([low, high])
+        first, stop = self.times.searchsorted([low, high]).tolist()
         part = slice(max(first - 1, 0), stop + 1)
         return np.asarray(self.times[part]), np.asarray(self.values[part], np.float64)
 
