@@ -19,8 +19,7 @@ from cases import METHODS, THRESHOLDS, Case, rough_labels
 from plr import Client
 from plr.core.annotations import Segment, Video, spans_of
 from plr.core.segments import class_overlaps
-from plr.formats.files import read_annotations
-from plr.metrics.refinement import auroc, calibration_error, change_in_tiou, is_right, roughen
+from plr.metrics.refinement import auroc, calibration_error, is_right
 from plr.metrics.scores import match_table, score_detections, score_records
 from plr.server.server import Server
 from plr.settings import Settings

@@ -43,7 +43,7 @@ def score(refiner, videos, labelled, *, together=True):
         candidates = [(*span, label) for span, label in zip(item.rough.tolist(), labels, strict=True)]
         return Refine(candidates=candidates, tolerance=tolerance, keep_unusable=True), videos[item.name]
 
-    told = shared_tolerance("auto", len(labelled), lambda i: task(labelled[i], "auto"), refiner) if together else "auto"
+    told = shared_tolerance(len(labelled), lambda i: task(labelled[i], "auto"), refiner) if together else "auto"
     segments = [segment for item in labelled for segment in run(*task(item, told), refiner).segments]
     true, rough = (np.concatenate([item[part] for item in labelled]) for part in (1, 2))
     after, std = spans_of(segments), np.array([(s.start_std or 0, s.end_std or 0) for s in segments])
@@ -75,7 +75,9 @@ def people(arguments):
     for name, (teacher, rate) in PEOPLE.items():
         folder, model = arguments.data / name, arguments.work / name / "plr"
         if not (model / "manifest.json").exists():
-            train(SimpleNamespace(folder=folder), model, None, "features", "--rate", rate, labels=f"labels-{teacher}.csv")
+            train(
+                SimpleNamespace(folder=folder), model, None, "features", "--rate", rate, labels=f"labels-{teacher}.csv"
+            )
         refiner, results = Refiner.load(model), {}
         for path in sorted(folder.glob("rough-*.csv")):
             table = pd.read_csv(path).query("subset == 'test'")

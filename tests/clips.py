@@ -22,9 +22,9 @@ def write_video(path, times, picture, *, codec="libx264", rotation=0, **options)
     """A frame at each of `times`. `picture` takes its time from the first."""
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate=30, options={"preset": "ultrafast", "bf": "2"})
-        stream.height, stream.width = picture(0).shape[:2]
-        stream.pix_fmt, stream.time_base = "yuv420p", Fraction(1, 90_000)
-        stream.codec_context.time_base = stream.time_base
+        stream.cctx.height, stream.cctx.width = picture(0).shape[:2]
+        stream.cctx.pix_fmt, stream.time_base = "yuv420p", Fraction(1, 90_000)
+        stream.cctx.time_base = stream.time_base
         if rotation:
             stream.set_display_rotation(rotation)
         for time in times:

@@ -1,10 +1,10 @@
 """Running a task. HTTP, jobs, the command line, Python and Label Studio all come through `run`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from typing import overload
+from typing import TypeGuard, overload
 
 from plr.core.errors import InputError, errors_about
 from plr.core.progress import cancellable, counted
@@ -21,7 +21,7 @@ from plr.schemas.base import Identifier
 from plr.schemas.jobs import JobResult
 from plr.schemas.records import Records, Timeline
 from plr.schemas.tasks import Detect, Refine, Reply, Task
-from plr.schemas.tolerance import Told, Tolerance
+from plr.schemas.tolerance import Told
 from plr.timeline.layer import dropouts_of, policy_of, timeline
 
 # One recording leaves cores idle in its small operators and in Python, which a second one fills.
@@ -56,31 +56,26 @@ def run(task: Task, recording: Given, model: Model) -> Reply | Timeline:
     return Reply(model=model.name, segments=model.pipeline.detect(video, task), dropouts=dropouts_of(video.trace))
 
 
-def shared_tolerance(told: Told, count: int, fetch: Callable[[int], tuple[Task, Given]], model: Model) -> Told:
-    """One tolerance for the `count` recordings of a file or a job, as more labels show an annotator more surely.
+def shared_tolerance(count: int, fetch: Callable[[int], tuple[Task, Given]], model: Model) -> Told:
+    """What `auto` comes to for the `count` recordings of a file or a job, as more labels show an error more surely.
 
-    It comes from those that `fetch` gives with a task that has been `told` the same, and that can be used.
+    Those that `fetch` gives with another task or tolerance, and those that cannot be used, have no say.
     """
 
     def rough(index: int) -> Rough | None:
         with suppress(InputError):
             task, recording = fetch(index)
-            if recording and isinstance(task, Refine) and task.tolerance == told:
+            if recording and is_auto(task):
                 return rough_of(model.opened(recording), task)
         return None
 
-    if is_settled(told):
-        return told
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        pending = [
-            pool.submit(copy_context().run, rough, index) for index in range(0, count, -(-count // _MOST_JUDGED))
-        ]
-        found = [each for future in counted("judging", pending) if (each := future.result())]
-    return estimate(found, told) if found else told
+    indices = range(0, count, max(-(-count // _MOST_JUDGED), 1))
+    found = [each for each in _for_each("judging", rough, indices) if each]
+    return estimate(found) if found else "auto"
 
 
-def is_settled(told: Told) -> bool:
-    return told == 0 or (isinstance(told, Tolerance) and told.complete)
+def is_auto(task: Task) -> TypeGuard[Refine]:
+    return isinstance(task, Refine) and task.tolerance == "auto"
 
 
 def result_of(name: Identifier, task: Task, recording: Given, model: Model) -> JobResult:
@@ -106,10 +101,14 @@ def run_each(
                     raise
             return JobResult(id=name, error=str(error))
 
+    return _for_each("videos", attempt, recordings)
+
+
+def _for_each[Item, Result](what: str, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     with cancellable() as stop, ThreadPoolExecutor(_AT_ONCE) as pool:
         try:
-            pending = [pool.submit(copy_context().run, attempt, name) for name in recordings]
-            return [future.result() for future in counted("videos", pending)]
+            pending = [pool.submit(copy_context().run, work, item) for item in items]
+            return [future.result() for future in counted(what, pending)]
         finally:
             # After an error or Ctrl-C, the recordings in hand stop at their next chunk.
             stop.set()

@@ -9,9 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plr.engine.bundle import Bundle
-from plr.engine.manifest import ModelSpec
-
 ODD = {
     ("test_01", "60.0", "64.0", "boil"): "unknown label 'boil'",
     ("test_01", "66.0", "68.0", "Ambiguous"): "unknown label 'Ambiguous'",

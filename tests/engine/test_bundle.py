@@ -65,7 +65,7 @@ def test_a_new_model_replaces_the_old_one_and_nothing_else(model):
     Bundle.of(old.manifest, old.graphs | {"refiner": b"other"}).write(model)
 
     assert Bundle.read(model).graphs["refiner"] == b"other"
-    assert len(list(model.glob("*.onnx"))) == 3
+    assert len(list(model.glob("*.onnx"))) == 4
     assert (model / "notes.txt").read_text() == "mine"
 
 

@@ -46,7 +46,9 @@ def test_a_given_label_is_kept_and_a_missing_one_predicted(refiner, video):
 candidates = st.tuples(st.floats(-3, 74), st.floats(1e-9, 70)).map(lambda c: (c[0], max(c[0], 0) + c[1]))
 
 
-@given(st.lists(candidates, max_size=14), st.just("auto") | st.floats(0, 1), st.none() | st.floats(0, 3), st.floats(0, 1))
+@given(
+    st.lists(candidates, max_size=14), st.just("auto") | st.floats(0, 1), st.none() | st.floats(0, 3), st.floats(0, 1)
+)
 def test_every_reply_is_well_formed(refiner, video, rough, tolerance, max_shift, progress):
     options = {"tolerance": tolerance, "max_shift": max_shift, "progress": progress}
 

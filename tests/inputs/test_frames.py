@@ -38,7 +38,7 @@ def test_a_cut_in_a_variable_frame_rate_video_lands_within_a_row(tmp_path, endin
 def test_b_frames_keep_their_order_where_the_container_has_no_times_of_showing(tmp_path, ending):
     with av.open(str(path := tmp_path / f"ramp.{ending}"), "w") as container:
         stream = container.add_stream("libx264", rate=30, options={"bf": "3", "b_strategy": "0", "crf": "1"})
-        stream.height = stream.width = 32
+        stream.cctx.height = stream.cctx.width = 32
         for number in range(30):
             container.mux(
                 stream.encode(av.VideoFrame.from_ndarray(np.full((32, 32, 3), 8 * number, np.uint8), "rgb24"))

@@ -139,7 +139,10 @@ def test_a_corrected_recording_in_a_rough_file_stays(rng):
     shared = estimate([observed(rng, true, noisy(true, rng.normal(0, 1, true.shape)))])
 
     assert shared.moves
-    assert tolerance_for(observed(rng, true[:30], true[:30]), shared) == (shared, estimate([observed(rng, true[:30], true[:30])]))
+    assert tolerance_for(observed(rng, true[:30], true[:30]), shared) == (
+        shared,
+        estimate([observed(rng, true[:30], true[:30])]),
+    )
     assert gain(true[:30], observed(rng, true[:30], true[:30]), shared) == 0
 
 

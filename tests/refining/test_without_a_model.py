@@ -1,6 +1,5 @@
 """Refining with no model, and one tolerance for a whole file or job, through every interface."""
 
-
 import httpx
 import numpy as np
 import pandas as pd
@@ -43,7 +42,10 @@ def test_a_job_gives_what_the_command_gives(cli, bare, synthetic, tmp_path):
     given = synthetic.folder / "rough.json", "--features", synthetic.features, "--rate", 4
 
     assert cli("refine", *given, "--out", tmp_path / "a.csv").error is None
-    assert cli("jobs", "submit", "--candidates", *given, "--url", bare, "--wait", "--out", tmp_path / "b.csv").error is None
+    assert (
+        cli("jobs", "submit", "--candidates", *given, "--url", bare, "--wait", "--out", tmp_path / "b.csv").error
+        is None
+    )
 
     assert edges_in(tmp_path / "a.csv").tolist() == edges_in(tmp_path / "b.csv").tolist()
 
@@ -51,7 +53,11 @@ def test_a_job_gives_what_the_command_gives(cli, bare, synthetic, tmp_path):
 def test_an_item_with_its_own_tolerance_keeps_it_and_the_others_share_one(bare, video):
     with plr.Client(bare) as client:
         item = {"features_id": client.upload(video.features, rate=4), "candidates": video.candidates}
-        items = [item | {"id": 0}, item | {"id": 1, "candidates": video.candidates[:1]}, item | {"id": 2, "tolerance": 0}]
+        items = [
+            item | {"id": 0},
+            item | {"id": 1, "candidates": video.candidates[:1]},
+            item | {"id": 2, "tolerance": 0},
+        ]
         job = client.submit([*items, item | {"id": 3, "features_id": "lost"}]).id
         until(lambda: client.status(job).state == "done")
         many, one, own, lost = client.results(job)
@@ -112,7 +118,10 @@ def test_raw_recordings_need_no_model_either(cli, bare, tmp_path, kind):
     given = tmp_path / "in.csv", "--features", folder, "--tolerance", 0.1
 
     assert cli("refine", *given, "--out", tmp_path / "a.csv").error is None
-    assert cli("jobs", "submit", "--candidates", *given, "--url", bare, "--wait", "--out", tmp_path / "b.csv").error is None
+    assert (
+        cli("jobs", "submit", "--candidates", *given, "--url", bare, "--wait", "--out", tmp_path / "b.csv").error
+        is None
+    )
 
     assert tiou(edges_in(tmp_path / "a.csv"), spans_of(true)).mean() > tiou(spans_of(rough), spans_of(true)).mean()
     assert edges_in(tmp_path / "a.csv") == pytest.approx(edges_in(tmp_path / "b.csv"), abs=1e-3)

@@ -130,10 +130,11 @@ def in_batches[Read: tuple[Any, ...]](
 
     Spans are guessed to read `reach` lengths beyond their edges. One that went further runs again.
     """
-    if latent.complete and len(latent) <= CHUNK_ROWS and len(spans_rows) <= MOST_SPANS:
-        return call(latent.whole(), _as_float32(spans_rows), np.arange(len(spans_rows)))
     wanted = widened(spans_rows, reach)
     pending = np.argsort(wanted[:, 0], kind="stable")
+    if latent.complete and len(latent) <= CHUNK_ROWS and len(pending) <= MOST_SPANS:
+        result, back = call(latent.whole(), _as_float32(spans_rows[pending]), pending), np.argsort(pending)
+        return type(result)(*(column[back] for column in result))
     indices, results = [], []
     while len(pending):
         latent.fill(latent.tiles(wanted[pending]))

@@ -57,9 +57,9 @@ def _opened(file: IO[bytes]) -> Iterator[tuple["InputContainer", "VideoStream"]]
     try:
         with av.open(unnamed, "r", container_options=_ONLY) as container:
             streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
-            if not streams or streams[0].codec_context is None:
+            if not streams or streams[0].cctx is None:
                 raise InputError("it has no video track that FFmpeg can decode; give a video")
-            streams[0].codec_context.options = {"max_pixels": str(_MOST_PIXELS)}
+            streams[0].cctx.options = {"max_pixels": str(_MOST_PIXELS)}
             yield container, streams[0]
     except av.FFmpegError as error:
         raise InputError(f"it is damaged, or not a video ({error.strerror}); check that it plays") from None
@@ -91,7 +91,7 @@ def _decoded(container: "InputContainer", stream: "VideoStream") -> Iterator["Vi
     """Goes past a few damaged packets, as a player does."""
     from av import InvalidDataError
 
-    stream.thread_type = "AUTO"
+    stream.cctx.thread_type = "AUTO"
     zero, reached, packets, damaged = _zero(container), 0.0, 0, 0
     for packet in container.demux():
         if packet.pts is not None and packet.time_base:

@@ -13,12 +13,12 @@ from plr.inputs.kinds import VideoRecording
 from plr.labelstudio.predictions import StudioTasks
 from plr.refining.candidates import unchanged
 from plr.schemas.jobs import JobItem, JobResult
-from plr.schemas.tasks import Refine, Task
+from plr.schemas.tasks import Task
 from plr.schemas.tolerance import Told
 from plr.settings import Settings
 from plr.store import Store
 from plr.store.ledger import ATTEMPTS, Job
-from plr.tasks import Given, is_settled, result_of, shared_tolerance
+from plr.tasks import Given, is_auto, result_of, shared_tolerance
 
 log = logging.getLogger(__name__)
 
@@ -127,19 +127,19 @@ class Runner:
             return self.studio.pre_label(item, item.task, model)
         stored, task = item.features_id, item.task_for(item.candidates)
         recording = None if stored is None else recordings.opened(stored, model, item, reuse=False)
-        if isinstance(task, Refine) and not is_settled(task.tolerance):
+        if is_auto(task):
             # Working it out reads other videos. If one of those kills its worker, each video is judged by itself.
-            told, shared = self.ledger.tolerance(job, lambda told: told if last else self._shared(job, told, model))
-            task = task.model_copy(update={"tolerance": shared}) if task.tolerance == told else task
+            shared = self.ledger.tolerance(job, lambda: "auto" if last else self._shared_tolerance(job, model))
+            task = task.model_copy(update={"tolerance": shared})
         result = result_of(item.id, task, recording, model)
         takes_videos = model.input.no_model or model.info.video_spec
         is_video = takes_videos and recordings.find(stored or "", VideoRecording)
         return result.model_copy(update={"notes": item.notes, "video": stored if is_video else None})
 
-    def _shared(self, job: Job, told: Told, model: Model) -> Told:
+    def _shared_tolerance(self, job: Job, model: Model) -> Told:
         def fetch(index: int) -> tuple[Task, Given]:
             task = (item := self.ledger.item(job, index)).task_for(item.candidates)
-            stored = item.features_id if isinstance(task, Refine) else None
+            stored = item.features_id if is_auto(task) else None
             return task, self.store.recordings.opened(stored, model, item, reuse=False) if stored else None
 
-        return shared_tolerance(told, job.total, fetch, model)
+        return shared_tolerance(job.total, fetch, model)

@@ -90,7 +90,7 @@ class Labelling:
         return [(s.start, s.end, s.label) for s in self.candidates[name].segments or ()] if self._source else None
 
     def refine(self, options: RefineOptions, model: Path | None, output: Output) -> None:
-        """Refine the candidates, all with one tolerance, and write the results."""
+        """Refine the candidates and write the results."""
         loaded, fields = Refiner.load(model), dict(options) | {"keep_unusable": True}
         arrays = self.arrays(self.facts, loaded.input, go_on=True)
         # In the order of a job's items, so that both give the same tolerance.
@@ -102,7 +102,8 @@ class Labelling:
         def fetch(index: int) -> tuple[Refine, Recording | None]:
             return task_for(names[index]), arrays.get(names[index])
 
-        fields["tolerance"] = shared_tolerance(options.tolerance, len(names), fetch, loaded)
+        if options.tolerance == "auto":
+            fields["tolerance"] = shared_tolerance(len(names), fetch, loaded)
         self._finish(run_each(arrays, task_for, loaded, go_on=True), output)
 
     def run(self, task_for: Callable[[str], Task], model: Path | None, output: Output) -> None:

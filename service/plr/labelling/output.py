@@ -81,8 +81,8 @@ def _explain(results: Sequence[JobResult], causes: list[tuple[str, str]], rows: 
         log.warning("%d of %d segments could not be judged, and are unchanged.", len(causes), rows)
     for (name, cause), times in Counter(causes).most_common(5):
         log.warning("%d in video %r: %s.", times, name, cause)
-    if len(tolerances := {result.tolerance for result in results if result.tolerance and result.tolerance.moves}) == 1:
-        tolerance = tolerances.pop()
+    tolerances = {result.tolerance for result in results if result.tolerance}
+    if len(tolerances) == 1 and (tolerance := tolerances.pop()).moves:
         log.info("%s\nTo get the same result again, give --tolerance %s", tolerance.summary, tolerance)
     if unmoved := Counter(result.unmoved for result in results if result.unmoved):
         judged = [result for result in results if any(not segment.unrefined for segment in result.segments or ())]

@@ -67,7 +67,9 @@ def _form(given: Any) -> str | None:
 
 # What a caller may say of their labels.
 Told = Annotated[
-    Annotated[Literal["auto"], Tag("<word>")] | Annotated[Share, Tag("<number>")] | Annotated[Tolerance, Tag("<parts>")],
+    Annotated[Literal["auto"], Tag("<word>")]
+    | Annotated[Share, Tag("<number>")]
+    | Annotated[Tolerance, Tag("<parts>")],
     Discriminator(
         _form,
         custom_error_type="tolerance",

@@ -230,15 +230,16 @@ class Ledger:
         item = parse(JobItem, self._lines(job.items_key(index // BLOCK))[index % BLOCK])
         return item.settled(self._options(job.options))
 
-    def tolerance(self, job: Job, work_out: Callable[[Told], Told]) -> tuple[Told, Told]:
-        """-> what the job was told, and what `work_out` made of that, in whichever worker finished first"""
-        told, key = self._options(job.options).tolerance, f"work/{job.key}/tolerance"
-        if not self._blobs.exists(key):
-            found = RefineOptions(tolerance=work_out(told))
-            if not self.is_open(job):
-                return told, found.tolerance
-            self._blobs.write(key, as_json(found), once=True)
-        return told, parse(RefineOptions, self._blobs.read(key)).tolerance
+    def tolerance(self, job: Job, work_out: Callable[[], Told]) -> Told:
+        """What `auto` comes to for this job, as the worker that finished first worked it out."""
+        if not self._blobs.exists(key := f"work/{job.key}/tolerance"):
+            found = RefineOptions(tolerance=work_out())
+            if self.is_open(job):
+                self._blobs.write(key, as_json(found), once=True)
+        # The job may have ended meanwhile, and a power cut can leave the file empty.
+        with suppress(FileNotFoundError, InputError):
+            return parse(RefineOptions, self._blobs.read(key)).tolerance
+        return "auto"
 
     def begin_attempt(self, job: Job, index: int) -> str | None:
         """-> the attempt's mark, or None if they are used up"""
