@@ -101,7 +101,8 @@ def _sample(recordings: Sequence[Rough]) -> Sequence[Rough]:
 def _by_evidence(labels: Labels, errors: Errors) -> FloatArray:
     """[H]: the gain over exact labels"""
     fits = labels.by_evidence(errors.after_none(), labels.likelihoods()).sum(axis=1)
-    return fits[1:] - fits[0]
+    # Cues that have nothing to do with the edges fit any error better than none, but never better than 0.
+    return fits[1:] - (fits[0] if labels.scale else max(fits[0], 0))
 
 
 def _part_cost(labels: Labels) -> float:
@@ -141,7 +142,7 @@ def _likeliest_error(labels: Labels) -> Errors | None:
             sizes = (error.size * np.geomspace(0.3, 1.3, 9)).clip(_SIZES[0] / 2)
             found.append(_best(labels, error.varied(size=sizes[:, None], tails=_TAILS)))
     error, score, in_spacing = max(found, key=lambda each: (each.in_spacing, each.score))
-    if score < _CLEARLY:
+    if score < _CLEARLY or not (in_spacing or labels.scale or _cue_weight(labels, error)):
         return None
     if in_spacing or error.size >= _PERSONS_SIZE or not error.has_habit:
         return error

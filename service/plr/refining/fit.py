@@ -16,6 +16,9 @@ _WRONG = 0.03
 _BLUR = 0.4 * (OFFSETS[1] - OFFSETS[0])
 # Errors of size s stretch the given lengths, beside which they then look like s / (1 + this * s).
 _STRETCHING = 1.2
+# A model's scale also allows for the two edges of a meeting showing the same thing. From this one up, the evidence on
+# a single edge is taken as it is.
+_SOUND_SCALE = 0.7
 _VALUES_AT_ONCE = 2**17
 
 
@@ -68,11 +71,8 @@ class Labels:
         return moves.clip(-1e4, 1e4).astype(np.float32), curves - curves.max(axis=2, keepdims=True), lengths
 
     def likelihoods(self, weight: float | None = None) -> FloatArray:
-        """[N, 2, BINS], with a mean of 1
-
-        A model's scale also allows for the two edges of a meeting showing the same thing. One edge gets half of that.
-        """
-        raw = np.exp(np.float32(weight or (self.scale or 1) ** 0.5) * self._bins[1])
+        """[N, 2, BINS], with a mean of 1"""
+        raw = np.exp(np.float32(weight or min((self.scale or 1) / _SOUND_SCALE, 1)) * self._bins[1])
         return raw * ((1 - _WRONG) / raw.mean(axis=2, keepdims=True)) + _WRONG
 
     def _units(self, errors: Errors, lengths: FloatArray) -> tuple[FloatArray, FloatArray]:
