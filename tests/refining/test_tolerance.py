@@ -119,6 +119,14 @@ def test_a_few_real_overlaps_do_not_make_exact_labels_rough(rng):
     assert not estimate([observed(rng, true, true)]).moves
 
 
+@pytest.mark.parametrize("blur", [None, 0.1])
+@pytest.mark.parametrize("frame_s", [0.001, 0.04])
+def test_end_frames_that_are_counted_inclusively_are_no_error(rng, frame_s, blur):
+    true = timeline(rng)
+
+    assert not estimate([observed(rng, true, true + np.array([0, frame_s]), blur=blur)]).moves
+
+
 def test_a_partly_labelled_timeline_is_not_closed_up(rng):
     true = timeline(rng, 800, touching=1)[rng.random(800) < 0.4]
 
@@ -134,16 +142,15 @@ def test_the_rhythm_of_repetitions_helps(rng):
     assert gain(true, repeated) > gain(true, unrelated) + 0.01
 
 
-def test_a_corrected_recording_in_a_rough_file_stays(rng):
+@pytest.mark.parametrize("touching", [0, 0.6])
+def test_a_corrected_recording_in_a_rough_file_stays(rng, touching):
     true = timeline(rng)
     shared = estimate([observed(rng, true, noisy(true, rng.normal(0, 1, true.shape)))])
 
+    corrected = timeline(rng, 30, touching)
+
     assert shared.moves
-    assert tolerance_for(observed(rng, true[:30], true[:30]), shared) == (
-        shared,
-        estimate([observed(rng, true[:30], true[:30])]),
-    )
-    assert gain(true[:30], observed(rng, true[:30], true[:30]), shared) == 0
+    assert gain(corrected, observed(rng, corrected, corrected), shared) == 0
 
 
 def test_one_candidate_gets_the_usual_error_and_follows_only_strong_evidence(rng):

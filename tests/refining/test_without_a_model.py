@@ -88,6 +88,8 @@ def test_what_needs_a_model_or_a_rate_says_so(bare, video):
                 caller.detect(video.features, rate=4)
             with pytest.raises(plr.InputError, match="give rate"):
                 caller.refine(video.features, video.candidates)
+        with pytest.raises(plr.InputError, match="there is no model"):
+            client.submit([{"id": 1, "features_id": client.upload(video.features, rate=4)}])
 
     statuses = [httpx.get(bare + route).status_code for route in ("/ready", "/openapi.json", "/", "/model")]
     assert statuses == [200, 200, 200, 404]
@@ -125,3 +127,44 @@ def test_raw_recordings_need_no_model_either(cli, bare, tmp_path, kind):
 
     assert tiou(edges_in(tmp_path / "a.csv"), spans_of(true)).mean() > tiou(spans_of(rough), spans_of(true)).mean()
     assert edges_in(tmp_path / "a.csv") == pytest.approx(edges_in(tmp_path / "b.csv"), abs=1e-3)
+
+
+@pytest.mark.parametrize("rows", [4000, 100_000])
+def test_a_few_labels_in_a_long_recording(rows):
+    features, true = np.random.default_rng(0).normal(0, 0.1, (rows, 4)), np.array([[100, 110], [500, 510], [900, 910]])
+    for start, end in true:
+        features[4 * start : 4 * end] += 1
+
+    reply = plr.Refiner().refine(features, (true + 1).tolist(), rate=4, tolerance=0.1)
+
+    assert spans(reply.segments) == pytest.approx(true, abs=0.4)
+
+
+def test_the_largest_features_and_the_smallest_tolerance_give_numbers():
+    features = 3e38 * np.random.default_rng(0).choice([-1, 1], (80, 3))
+
+    for tolerance in (0.1, {"seconds": 5e-324}):
+        (segment,) = plr.Refiner().refine(features, [(3, 9)], rate=4, tolerance=tolerance).segments
+        assert np.isfinite([segment.start, segment.end, segment.start_std]).all()
+
+
+def test_a_row_that_is_there_twice_gets_one_result():
+    rows = [(0, 10.5, "a"), (10, 20, "a"), (10, 20, "a"), (21, 30, "a")]
+
+    edges = spans(plr.Refiner().refine(np.zeros((160, 2)), rows, rate=4, tolerance=0.1).segments)
+
+    assert edges[1].tolist() == edges[2].tolist() != [10, 20]
+
+
+def test_a_persons_score_survives_any_order_of_refining_with_and_without_a_model(cli, demo, tmp_path):
+    (tmp_path / "0.csv").write_text("video,start,end,label,score\ntest_01,3,9,stir,0.25\n")
+    rows = []
+
+    for step, model in enumerate([(), ("--model", demo.model), ("--model", demo.model), ()]):
+        given = tmp_path / f"{step}.csv", "--features", demo.features, "--rate", 4, *model
+        assert cli("refine", *given, "--out", tmp_path / f"{step + 1}.csv").error is None
+        rows += pd.read_csv(tmp_path / f"{step + 1}.csv").to_dict("records")
+
+    assert [row.get("original_score", row["score"]) for row in rows] == [0.25] * 4
+    assert ["mie" in row for row in rows] == [False, True, True, False]
+    assert {row["original_start"] for row in rows} == {3}

@@ -1,6 +1,6 @@
 """All that is fitted and measured on held-out videos, once the networks are trained."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,8 +32,9 @@ _WEIGHT_PULL, _SLOPE_PULL, _BIAS_PULL = 400.0, 4.0, 2.0
 # One odd video must not be able to flatten confidence or turn it upside down.
 _SLOPES = (0.6, 4.0)
 
-# Where the fit of a detection's chance among the others starts. It is made on those that people may come to see.
-IN_CONTEXT, _WORTH_SEEING = Logistic(weights=(0.5, 0.5), bias=0.0), 0.1
+# A detection's chance by itself and among its rivals count alike. They rest on the same evidence, so after the first
+# has been fitted their mean is too bold. A second fit on the same few videos made that worse, so it is tempered instead.
+IN_CONTEXT, _TEMPERED = Logistic(weights=(0.5, 0.5), bias=0.0), Logistic(weights=(0.42, 0.42), bias=-0.2)
 
 # One video's confidence logits [N, S], and whether each segment is right [N].
 Examples = tuple[FloatArray, NDArray[np.bool_]]
@@ -135,53 +136,42 @@ def _candidates(item: HeldOut, found: Moved, classes: int, rng: np.random.Genera
     yield best.confidence_logits[:, :-1], is_right(item.overlaps(best))
 
 
-def _fit_in_context(videos: Sequence[Examples]) -> Logistic:
-    """The many hopeless detections would otherwise decide, and leave the few that are kept too bold or too shy."""
-    seen = [IN_CONTEXT(logits) >= _WORTH_SEEING for logits, _ in videos]
-    return fit_logistic(
-        [(logits[own], right[own]) for (logits, right), own in zip(videos, seen, strict=True)], IN_CONTEXT
-    )
+def _cross_fitted(videos: Sequence[Examples], prior: Logistic) -> list[Logistic]:
+    """For each video, a fit on the half of the videos that it is not in."""
+    fits = [fit_logistic(videos[1 - half :: 2], prior) for half in range(2)] if len(videos) > 1 else [prior]
+    return [fits[index % 2] for index in range(len(videos))]
 
 
-def _cross_fitted(
-    videos: Sequence[Examples], fit: Callable[[Sequence[Examples]], Logistic], prior: Logistic
-) -> Examples:
-    """Each half of the videos, scored by a fit on the other half."""
-    halves = [half for half in (videos[::2], videos[1::2]) if half]
-    fits = list(map(fit, halves[::-1])) if len(halves) == 2 else [prior]
-    return _joined([(own(logits), right) for own, half in zip(fits, halves, strict=True) for logits, right in half])
+def _detections(item: HeldOut, found: Moved, calibration: Calibration) -> Examples:
+    """-> their confidence, the highest first, and whether each is right. A second detection of one segment is wrong."""
+    (item,) = with_spec([item], item.video.pipeline.spec.model_copy(update={"calibration": calibration}))
+    order = np.argsort(-(confidence := item.video.pipeline.confidence_in(found)), kind="stable")
+    return confidence[order], match_table(item.overlaps(found.take(order)), RIGHT_TIOU)
 
 
 def _fit_confidence(held: Sequence[HeldOut], start: Calibration, classes: int) -> tuple[Calibration, ConfidenceReport]:
     rng = np.random.default_rng(0)
-    given, found, detections = [], [], [item.video.pipeline.find(item.video) for item in held]
-    for item, moved in zip(held, detections, strict=True):
-        # A second detection of one segment is wrong.
-        found.append((moved.confidence_logits, match_table(item.overlaps(moved), RIGHT_TIOU)))
-        if len(item.labels):
-            given.append(_joined(list(_candidates(item, moved, classes, rng))))
-    detected, among = fit_logistic(found, start.detected), list[Examples]()
-    for item, moved in zip(held, detections, strict=True):
-        logits = item.video.pipeline.context_logits(moved, detected(moved.confidence_logits))
-        order = np.argsort(-IN_CONTEXT(logits), kind="stable")
-        among.append((logits[order], match_table(item.overlaps(moved.take(order)), RIGHT_TIOU)))
-    in_context = _fit_in_context(among)
-    confidence_logits, right = _joined(among)
+    found = [(item, item.video.pipeline.find(item.video)) for item in held]
+    alone = [(moved.confidence_logits, match_table(item.overlaps(moved), RIGHT_TIOU)) for item, moved in found]
+    given = [_joined(list(_candidates(item, moved, classes, rng))) for item, moved in found if len(item.labels)]
+    fits = {"refined": fit_logistic(given, start.refined), "detected": fit_logistic(alone, start.detected)}
+    fitted = start.model_copy(update=fits | {"in_context": start.in_context and _TEMPERED})
 
-    hits = right[np.argsort(-in_context(confidence_logits))].cumsum()
-    true_count = sum(len(item.labels) for item in held)
+    confidence, right = _joined([_detections(*each, fitted) for each in found])
+    hits, true_count = right[np.argsort(-confidence)].cumsum(), sum(len(item.labels) for item in held)
     best_f1 = float(np.max(2 * hits / (np.arange(1, len(hits) + 1) + true_count), initial=0))
     # For true probabilities, F1 peaks at a threshold of half its best value.
     # That is far steadier on a few videos than the place of the peak itself.
     threshold = round(max(best_f1 / 2, 0.1), 2)
-    chance, outcome = _cross_fitted(among, _fit_in_context, IN_CONTEXT)
-    kept = chance >= threshold
-    fitted = {"refined": fit_logistic(given, start.refined), "detected": detected, "in_context": in_context}
+
+    blind = (fitted.model_copy(update={"detected": fit}) for fit in _cross_fitted(alone, start.detected))
+    chance, outcome = _joined([_detections(*each, own) for each, own in zip(found, blind, strict=True)])
+    kept, judges = chance >= threshold, zip(_cross_fitted(given, start.refined), given, strict=True)
     report = ConfidenceReport(
         videos=len(held),
         calibration_error=calibration_error(chance, outcome),
         calibration_error_kept=calibration_error(chance[kept], outcome[kept]) if kept.any() else None,
-        auroc=auroc(*_cross_fitted(given, lambda half: fit_logistic(half, start.refined), start.refined)),
+        auroc=auroc(*_joined([(fit(logits), own) for fit, (logits, own) in judges])),
         detection_f1=best_f1,
     )
-    return start.model_copy(update=fitted | {"min_confidence": threshold}), report
+    return fitted.model_copy(update={"min_confidence": threshold}), report

@@ -98,10 +98,8 @@ class Calibration(_Stored):
     refined: Logistic
     # Takes the logit of the detector's score after the refiner's support.
     detected: Logistic
-    # Takes the logit of that chance, and of the detection's share of all timelines. None: that chance stands.
+    # Takes the logit of that chance, and of the detection's share of all timelines. None where classes overlap.
     in_context: Logistic | None = Field(default=None, exclude_if=not_)
-    # Whether one moment hardly ever has two classes. If not, detections are no rivals, and the two logits are one.
-    exclusive: bool = Field(default=False, exclude_if=not_)
     min_confidence: float = Field(ge=0, le=1)
 
 

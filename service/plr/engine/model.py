@@ -52,6 +52,9 @@ class Model:
             raise NotFoundError(_NONE)
         return self._loaded
 
+    def refuse_if_missing(self) -> None:
+        self._needed()
+
     @property
     def pipeline(self) -> Pipeline:
         return self._needed()[0]

@@ -101,17 +101,12 @@ class Pipeline:
         return self.segments([None] * len(kept), found.take(kept), confidence[kept], task.progress)
 
     def confidence_in(self, found: Moved) -> FloatArray:
-        """Of one video's detections."""
-        calibration = self.spec.calibration
-        alone = calibration.detected(found.confidence_logits)
-        return calibration.in_context(self.context_logits(found, alone)) if calibration.in_context else alone
-
-    def context_logits(self, found: Moved, alone: FloatArray) -> FloatArray:
-        """[N, 2]: of each detection's chance by itself, and beside its rivals and the classes' usual order"""
-        among = alone
-        if self.spec.calibration.exclusive:
-            among = chain_shares(ScoredSpans(found.spans, found.labels, alone), self._order)
-        return logit(np.column_stack([alone, among]))
+        """Of one video's detections: each by itself, and beside its rivals and the classes' usual order."""
+        alone = self.spec.calibration.detected(found.confidence_logits)
+        if (in_context := self.spec.calibration.in_context) is None:
+            return alone
+        among = chain_shares(ScoredSpans(found.spans, found.labels, alone), self._order)
+        return in_context(logit(np.column_stack([alone, among])))
 
     @cached_property
     def _order(self) -> FloatArray:

@@ -1,5 +1,6 @@
 """Refining a caller's candidates, with a model or without: evidence, tolerance, decision, layout, confidence."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from plr.schemas.tasks import Candidate, Refine, RefinedSegment
 from plr.schemas.tolerance import Tolerance
 
 
-class _Sorted(NamedTuple):
+class _Split(NamedTuple):
     """A task's candidates, by whether they can be judged."""
 
     # Why each of those that cannot be judged cannot, by its index.
@@ -28,7 +29,7 @@ class _Sorted(NamedTuple):
     rough: Rough | None
 
 
-def _sorted(video: Opened, task: Refine) -> _Sorted:
+def _split(video: Opened, task: Refine) -> _Split:
     known = video.pipeline.class_index if isinstance(video, Encoded) else None
     faults = unusable(task, known, (video.extent[0], video.end_s))
     judged = [candidate for index, candidate in enumerate(task.candidates) if index not in faults]
@@ -41,23 +42,29 @@ def _sorted(video: Opened, task: Refine) -> _Sorted:
         labels = (rough := video.pipeline.rough(video, given_s, labels)).labels
     elif judged:
         rough = untrained_rough(video, video.inside(given_s), labels)
-    return _Sorted(faults, spans_s[list(faults)], judged, given_s, labels, rough)
+    return _Split(faults, spans_s[list(faults)], judged, given_s, labels, rough)
 
 
 def rough_of(video: Opened, task: Refine) -> Rough | None:
     """All that a tolerance is worked out from. It does not hold on to the features."""
-    return _sorted(video, task).rough
+    return _split(video, task).rough
 
 
 def refine(video: Opened, task: Refine) -> tuple[list[RefinedSegment], Tolerance]:
     """One segment for each candidate, in order, and the tolerance that gives them."""
-    faults, fixed_s, judged, given_s, labels, rough = _sorted(video, task)
+    faults, fixed_s, judged, given_s, labels, rough = _split(video, task)
     if rough is None:
         return [unchanged(c, faults[i]) for i, c in enumerate(task.candidates)], estimate([], task.tolerance)
+    # A row that is there twice is one segment, and both get its result.
+    seen: dict[tuple[float, float, str | None], int] = {}
+    first = np.array([seen.setdefault((one.start, one.end, one.label), index) for index, one in enumerate(judged)])
+    if len(seen) < len(first):
+        rough = replace(rough, members=first == np.arange(len(first)))
     reported, used = tolerance_for(rough, task.tolerance)
     wanted = Decided(given_s, np.zeros_like(given_s))
     if used.moves:
         wanted = video.pipeline.place(video, rough, used) if isinstance(video, Encoded) else decide(rough, used)
+    wanted = Decided(wanted.spans[first], wanted.std[first])
     # No row shows the time after the last one, so edges there stay, as does a segment that starts there.
     last_s = video.extent[1]
     stays = ((given_s > last_s) & (given_s <= video.end_s)) | (given_s[:, :1] >= last_s) | (not used.moves)

@@ -44,7 +44,8 @@ class Opened:
 def open_untrained(array: NDArray[Any], grid: TimeGrid) -> Opened:
     """Its latent is the features themselves."""
     check_values(array)
-    latent = Latent(len(array), array.shape[1], 0, lambda parts: joined([as_float32(array[part]) for part in parts]))
+    # Stretches are told apart by their margins, so the reach cannot be 0.
+    latent = Latent(len(array), array.shape[1], 1, lambda parts: joined([as_float32(array[part]) for part in parts]))
     return Opened(latent, grid, extent := grid.extent(len(array)), extent[1] + 0.5 / grid.rate)
 
 

@@ -7,8 +7,11 @@ from itertools import zip_longest
 from typing import Any
 
 from plr.core.annotations import UNREFINED, Segment, Video
+from plr.core.values import number
 from plr.schemas.jobs import JobItem, JobResult
 from plr.schemas.tasks import RefinedSegment
+
+_MODELS_FIELDS = ("predicted_label", "mie", "weight")
 
 
 def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segment:
@@ -16,18 +19,20 @@ def as_segment(refined: RefinedSegment, source: Segment | None = None) -> Segmen
     if refined.unrefined:
         source = source or Segment(refined.start, refined.end)
         return _marked(replace(source, label=source.label or refined.label), refined.unrefined)
-    # With no model there is no confidence, and the person's own score stays.
-    judged = refined.confidence is not None
-    score = refined.confidence if judged or not source else source.score
-    extra = refined.model_dump(include={"predicted_label", "mie", "weight", "start_std", "end_std"}, exclude_none=True)
+    extra = refined.model_dump(include={*_MODELS_FIELDS, "start_std", "end_std"}, exclude_none=True)
+    score = refined.confidence
     if source is not None:
         kept = {key: value for key, value in source.extra.items() if key != UNREFINED}
-        # A file that was refined before already says where it began, and its other fields are ours.
-        if "original_start" not in kept:
-            replaced = {"start": source.start, "end": source.end, "score": source.score if judged else None}
-            replaced |= {key: kept.get(key) for key in extra}
-            kept |= {f"original_{key}": value for key, value in replaced.items() if value is not None}
-        extra = kept | extra
+        # A file that was refined before already says where it began. If a model did that, the score is the model's.
+        again, own_score = "original_start" in kept, source.score
+        replaced = {} if again else {"start": source.start, "end": source.end} | {key: kept.get(key) for key in extra}
+        if again and "mie" in kept:
+            kept = {key: value for key, value in kept.items() if key not in _MODELS_FIELDS}
+            stored = kept.pop("original_score", None)
+            own_score = None if stored is None else number(stored, "original_score")
+        # With no model there is no confidence, and the person's own score stays.
+        score, replaced["score"] = (own_score, None) if score is None else (score, own_score)
+        extra = kept | {f"original_{key}": value for key, value in replaced.items() if value is not None} | extra
     return Segment(refined.start, refined.end, refined.label, score, extra, source and source.origin)
 
 

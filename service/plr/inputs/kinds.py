@@ -172,7 +172,10 @@ KINDS: tuple[type[Recording], ...] = (ArrayRecording, VideoRecording, SignalReco
 
 
 def _signal_spec(signal: Signal, wanted: ModelInput) -> SignalFeatureSpec:
-    return signal_spec_for(signal, None, None, np.empty(0), False) if wanted.no_model else wanted.signal_spec()
+    if not wanted.no_model:
+        return wanted.signal_spec()
+    # Nothing says how short the labels are, so rows are as short as still gives their statistics a meaning.
+    return signal_spec_for(signal, min(float(f"{signal.rate / 6:.2g}"), 1000), None, np.empty(0), False)
 
 
 def _signal_input(recording: Recording, signal: Signal, new: NewModel) -> ModelInput:

@@ -83,7 +83,8 @@ def _explain(results: Sequence[JobResult], causes: list[tuple[str, str]], rows: 
         log.warning("%d in video %r: %s.", times, name, cause)
     tolerances = {result.tolerance for result in results if result.tolerance}
     if len(tolerances) == 1 and (tolerance := tolerances.pop()).moves:
-        log.info("%s\nTo get the same result again, give --tolerance %s", tolerance.summary, tolerance)
+        log.info("%s", tolerance.summary)
+        log.info("To get the same result again, give --tolerance %s", tolerance)
     if unmoved := Counter(result.unmoved for result in results if result.unmoved):
         judged = [result for result in results if any(not segment.unrefined for segment in result.segments or ())]
         if unmoved.total() == len(judged):

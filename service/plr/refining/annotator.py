@@ -5,12 +5,12 @@ Scores are log-likelihoods.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from plr.core.arrays import FloatArray
-from plr.refining.fit import NO_ERROR, Errors, Labels
+from plr.refining.fit import NO_ERROR, Errors, LabelFit
 from plr.refining.rough import Rough
 from plr.schemas.tolerance import Told, Tolerance
 
@@ -32,17 +32,9 @@ _REAL_OVERLAPS = 0.1
 # Published comparisons of annotators show errors of about this share of the typical length, with such tails.
 _PERSONS_SIZE, _PERSONS_TAILS = 0.06, 0.45
 _CUE_WEIGHTS, _USUAL_CUE_WEIGHT, _MOST_LEAN = (0.5, 1.0, 1.5), 0.5, 0.3
-# A recording does not share its file's error if its evidence speaks this much against that, or if it has joints
-# where the file leaves more than this share of its meetings unjoined.
-_UNLIKE, _UNJOINED = 4.0, 0.15
-
-
-class _Found(NamedTuple):
-    error: Errors
-    # Its gain over exact labels, less what exact labels could give by chance.
-    score: float
-    # Whether the spacing would show it without any evidence.
-    in_spacing: bool
+# A recording does not share its file's error if its evidence speaks this much against that, or if it has no
+# overlap where the file leaves more than this share unjoined, though it has joints or would have this many meetings.
+_UNLIKE, _UNJOINED, _MEETINGS = 4.0, 0.15, 6
 
 
 def estimate(recordings: Sequence[Rough], told: Told = "auto") -> Tolerance:
@@ -55,13 +47,13 @@ def estimate(recordings: Sequence[Rough], told: Told = "auto") -> Tolerance:
     known = told.model_dump(exclude_none=True) if isinstance(told, Tolerance) else known
     if not recordings:
         return Tolerance(**known | {"summary": "There were no labels to judge."})
-    labels = Labels(_sample(recordings))
+    labels = LabelFit(_sample(recordings))
     if told != "auto" or labels.count < _FEWEST:
         source = "Too few labels to judge, so taken to be usual" if told == "auto" else "As given"
         return _as_tolerance(labels, _as_error(Tolerance(**known), labels), known, source)
     source = f"Judged from {(count := sum(len(rough.spans) for rough in recordings)):,} labels"
     if error := _likeliest_error(labels):
-        return _as_tolerance(labels, error, {"labels": count}, source)
+        return _as_tolerance(labels, error, {"judged": count}, source)
     return Tolerance(summary=f"{source}: neither their spacing nor the features show an error.")
 
 
@@ -72,10 +64,11 @@ def tolerance_for(rough: Rough, told: Told) -> tuple[Tolerance, Tolerance]:
     somebody has corrected. That one is judged by itself.
     """
     tolerance = estimate([rough], told)
-    if not (tolerance.moves and _FEWEST <= len(rough.spans) < tolerance.labels):
+    if not (tolerance.moves and _FEWEST <= len(rough.spans) < tolerance.judged):
         return tolerance, tolerance
-    labels = Labels(_sample([rough]))
-    neater = labels.spacing.tidy and labels.spacing.joints > 1 and (tolerance.touching or 0) > _UNJOINED
+    labels = LabelFit(_sample([rough]))
+    spacing, touching = labels.spacing, tolerance.touching or 0
+    neater = spacing.tidy and touching > _UNJOINED and (spacing.joints > 1 or touching * len(rough.gaps) > _MEETINGS)
     if labels.scale and not neater:
         neater = _by_evidence(labels, _as_error(tolerance, labels))[0] < -_UNLIKE
     return tolerance, estimate([rough]) if neater else tolerance
@@ -83,9 +76,9 @@ def tolerance_for(rough: Rough, told: Told) -> tuple[Tolerance, Tolerance]:
 
 def misfit_of(exact: Sequence[Rough]) -> tuple[float, float]:
     """For each edge of these exact labels, what the evidence wrongly gains from an error, and from a habit."""
-    labels, late = Labels(_sample(exact)), np.concatenate([_LATENESS, -_LATENESS])
+    labels, late = LabelFit(_sample(exact)), np.concatenate([_LATENESS, -_LATENESS])
     spread = NO_ERROR.varied(size=_SIZES[:, None], by_length=np.array([1.0, 0.0]))
-    habit = NO_ERROR.varied(by_length=1.0, late_start=late, late_end=late).after_none()
+    habit = NO_ERROR.varied(by_length=1.0, late_start=late, late_end=late).with_no_error_first()
     sides = labels.by_evidence(habit, labels.likelihoods())
     gains = _by_evidence(labels, spread).max(initial=0), (sides - sides[0]).max(axis=0).sum()
     return float(gains[0] / labels.edges), float(gains[1] / labels.edges)
@@ -98,50 +91,58 @@ def _sample(recordings: Sequence[Rough]) -> Sequence[Rough]:
     return [r.take(r.by_middle[first : first + _STRETCH]) for r, first in stretches[:: -(-count // _MOST)]]
 
 
-def _by_evidence(labels: Labels, errors: Errors) -> FloatArray:
+def _by_evidence(labels: LabelFit, errors: Errors) -> FloatArray:
     """[H]: the gain over exact labels"""
-    fits = labels.by_evidence(errors.after_none(), labels.likelihoods()).sum(axis=1)
+    fits = labels.by_evidence(errors.with_no_error_first(), labels.likelihoods()).sum(axis=1)
     # Cues that have nothing to do with the edges fit any error better than none, but never better than 0.
     return fits[1:] - (fits[0] if labels.scale else max(fits[0], 0))
 
 
-def _part_cost(labels: Labels) -> float:
+def _part_cost(labels: LabelFit) -> float:
     return _PART_COST + _PART_COST_AN_EDGE * labels.edges
 
 
-def _best(labels: Labels, errors: Errors) -> _Found:
-    spacing, by_spacing, by_evidence = labels.spacing, np.zeros_like(errors.size), np.zeros_like(errors.size)
-    if not spacing.tidy:
-        fits = labels.by_spacing(errors.after_none())[0]
-        by_spacing = fits[1:] - fits[0] - _REAL_OVERLAPS * (spacing.lengths.shape[1] + 2 * spacing.joints)
-    # Untrained cues may peak anywhere, so they are heard only where the spacing says nothing.
-    in_spacing = bool(by_spacing.max() > _CLEARLY)
-    if labels.scale or not in_spacing:
-        by_evidence = _by_evidence(labels, errors)
+def _by_spacing(labels: LabelFit, errors: Errors) -> FloatArray:
+    """[H]: the gain over exact labels"""
+    if (spacing := labels.spacing).tidy:
+        return np.zeros_like(errors.size)
+    fits = labels.by_spacing(errors.with_no_error_first())[0]
+    return fits[1:] - fits[0] - _REAL_OVERLAPS * (spacing.lengths.shape[1] + 2 * spacing.joints)
+
+
+def _best(labels: LabelFit, errors: Errors, by_spacing: FloatArray | None) -> tuple[float, Errors]:
+    """With its gain over exact labels, less what those could give by chance. Without `by_spacing`, that shows none."""
     parts = np.count_nonzero([errors.by_length % 1, errors.tails, errors.late_start, errors.late_end], axis=0)
     size = np.hypot(errors.size, np.maximum(abs(errors.late_start), abs(errors.late_end)))
     cost = parts * _part_cost(labels) + np.log(size / USUAL_SHARE) ** 2 / 2 + (1 - errors.by_length) / 2
-    cost += spacing.against(errors.size * (1 + errors.by_length) / 2)
-    scores = by_evidence + (by_spacing if in_spacing else by_spacing.clip(0)) - cost
-    if not in_spacing:
-        misfits = np.array([rough.shares.sum(axis=1) @ rough.evidence.misfit for rough in labels.recordings])
+    scores = -cost - labels.spacing.cost_in_rhythm(errors.size * (1 + errors.by_length) / 2)
+    if by_spacing is None:
+        misfits = np.array([rough.edge_weights.sum(axis=1) @ rough.evidence.misfit for rough in labels.recordings])
         allowed = misfits.sum(axis=0) + _ALIKE * np.linalg.norm(misfits, axis=0)
-        scores -= allowed[errors.has_habit.astype(np.int64)]
-    best = int(scores.argmax())
-    return _Found(errors.take(slice(best, best + 1)), float(scores[best]), in_spacing)
-
-
-def _likeliest_error(labels: Labels) -> Errors | None:
-    if labels.count < _FEWEST_FOR_SHAPE:
-        found = [_best(labels, NO_ERROR.varied(size=_SIZES[:, None], by_length=np.array([1.0, 0.0])))]
+        scores += _by_evidence(labels, errors) - allowed[errors.has_habit.astype(np.int64)]
     else:
-        found = []
-        for by_length in (1.0, 0.0, 0.7):
-            found.append(plain := _best(labels, NO_ERROR.varied(size=_SIZES, by_length=by_length)))
-            error = _with_habit(labels, plain.error) if labels.scale else plain.error
-            sizes = (error.size * np.geomspace(0.3, 1.3, 9)).clip(_SIZES[0] / 2)
-            found.append(_best(labels, error.varied(size=sizes[:, None], tails=_TAILS)))
-    error, score, in_spacing = max(found, key=lambda each: (each.in_spacing, each.score))
+        # Untrained cues may peak anywhere, so they are heard only where the spacing says nothing.
+        scores += by_spacing + (_by_evidence(labels, errors) if labels.scale else 0)
+    best = int(scores.argmax())
+    return float(scores[best]), errors.take(slice(best, best + 1))
+
+
+def _likeliest_error(labels: LabelFit) -> Errors | None:
+    plain = NO_ERROR.varied(size=_SIZES[:, None], by_length=np.array([1.0, 0.0]))
+    gains = _by_spacing(labels, plain)
+    # The smallest size is what frames that are counted inclusively look like, and no sign of rough edges.
+    in_spacing = gains.max() > _CLEARLY and plain.size[gains.argmax()] > _SIZES[0]
+
+    def best(errors: Errors) -> tuple[float, Errors]:
+        return _best(labels, errors, _by_spacing(labels, errors) if in_spacing else None)
+
+    found = [_best(labels, plain, gains if in_spacing else None)]
+    for by_length in (1.0, 0.0, 0.7) if labels.count >= _FEWEST_FOR_SHAPE else ():
+        found.append(best(NO_ERROR.varied(size=_SIZES, by_length=by_length)))
+        error = _with_habit(labels, found[-1][1]) if labels.scale else found[-1][1]
+        sizes = (error.size * np.geomspace(0.3, 1.3, 9)).clip(_SIZES[0] / 2)
+        found.append(best(error.varied(size=sizes[:, None], tails=_TAILS)))
+    score, error = max(found, key=lambda each: each[0])
     if score < _CLEARLY or not (in_spacing or labels.scale or _cue_weight(labels, error)):
         return None
     if in_spacing or error.size >= _PERSONS_SIZE or not error.has_habit:
@@ -152,7 +153,7 @@ def _likeliest_error(labels: Labels) -> Errors | None:
     return error.varied(size=_PERSONS_SIZE, by_length=0.7 * error.by_length, tails=_PERSONS_TAILS, **late)
 
 
-def _with_habit(labels: Labels, error: Errors) -> Errors:
+def _with_habit(labels: LabelFit, error: Errors) -> Errors:
     """By the evidence alone, as the spacing cannot tell late starts from early ends, or either from real gaps."""
     late = np.concatenate([[0], _LATENESS, -_LATENESS])
     tried = error.varied(size=0.7 * error.size, late_start=late, late_end=late)
@@ -161,7 +162,7 @@ def _with_habit(labels: Labels, error: Errors) -> Errors:
     return error.varied(late_start=start, late_end=end)
 
 
-def _cue_weight(labels: Labels, error: Errors) -> float:
+def _cue_weight(labels: LabelFit, error: Errors) -> float:
     """Untrained cues count as far as they agree with the labels, and not at all if they pull most of them one way."""
     if labels.scale or labels.count < _FEWEST:
         return 0.0 if labels.scale else _USUAL_CUE_WEIGHT
@@ -170,15 +171,15 @@ def _cue_weight(labels: Labels, error: Errors) -> float:
     return 0.0 if useless else _CUE_WEIGHTS[int(np.argmax(fits))]
 
 
-def _as_error(tolerance: Tolerance, labels: Labels) -> Errors:
-    size = float(np.hypot(tolerance.share, tolerance.seconds / labels.typical_s))
+def _as_error(tolerance: Tolerance, labels: LabelFit) -> Errors:
+    size = max(float(np.hypot(tolerance.share, tolerance.seconds / labels.typical_s)), 1e-9)
     parts = size, tolerance.share / size, tolerance.tails, tolerance.late_start * size, tolerance.late_end * size
     return Errors(*np.array(parts)[:, None])
 
 
-def _as_tolerance(labels: Labels, error: Errors, known: dict[str, Any], source: str) -> Tolerance:
+def _as_tolerance(labels: LabelFit, error: Errors, known: dict[str, Any], source: str) -> Tolerance:
     size, by_length, tails, late_start, late_end = (float(part[0]) for part in error)
-    fits, kinds = labels.by_spacing(error.after_none())
+    fits, kinds = labels.by_spacing(error.with_no_error_first())
     # Gaps that somebody drew with care are real. A few cannot show that.
     are_real = fits[0] > fits[1] and labels.count > 4
     found = {
@@ -197,7 +198,7 @@ def _as_tolerance(labels: Labels, error: Errors, known: dict[str, Any], source: 
 
 def _in_words(fields: dict[str, float], typical_s: float) -> str:
     share, spread_s = fields["share"], float(np.hypot(fields["seconds"], fields["share"] * typical_s))
-    size = f"{share:.0%} of a segment's length, or {_seconds(spread_s)} for a typical one"
+    size = f"{float(f'{100 * share:.2g}'):g}% of a segment's length, or {_seconds(spread_s)} for a typical one"
     if fields["seconds"]:
         size = f"{_seconds(spread_s)}, {'and by more in long segments' if share else 'whatever the length'}"
     parts = [f"edges are off by about {size}", *["a few are off by far more"] * bool(fields["tails"])]

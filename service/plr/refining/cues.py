@@ -31,8 +31,9 @@ def untrained_cues(rows: FloatArray, spans_rows: FloatArray) -> FloatArray:
     """
     at = (spans_rows[:, :1] + _PLACES * np.diff(spans_rows)).clip(0, len(rows) - 1)
     below = at.astype(np.int64)
-    read = rows[below]
-    read += (rows[np.minimum(below + 1, len(rows) - 1)] - read) * (at - below).astype(np.float32)[..., None]
+    # Scaled down, so that sums of the largest values do not overflow.
+    read = rows[below] / 64
+    read += (rows[np.minimum(below + 1, len(rows) - 1)] / 64 - read) * (at - below).astype(np.float32)[..., None]
     read = read[:, : 2 * BINS] - read[:, 2 * BINS :].mean(axis=1, keepdims=True)
     read /= np.maximum(abs(read).max(axis=1, keepdims=True), 1e-30)
     read = (read / (read.std(axis=1, keepdims=True) + 1e-3)).reshape(len(at), 2, BINS, -1)

@@ -39,7 +39,7 @@ class Errors(NamedTuple):
     def take(self, which: slice) -> "Errors":
         return Errors._make(part[which] for part in self)
 
-    def after_none(self) -> "Errors":
+    def with_no_error_first(self) -> "Errors":
         return Errors._make(np.append(0.0, part) for part in self)
 
     @property
@@ -50,14 +50,14 @@ class Errors(NamedTuple):
 NO_ERROR = Errors(*np.zeros((5, 1)))
 
 
-class Labels:
-    """Those of some recordings together."""
+class LabelFit:
+    """For the labels of some recordings together."""
 
     def __init__(self, recordings: Sequence[Rough]) -> None:
         self.recordings, self.spacing = recordings, Spacing(recordings)
         self._lengths = np.concatenate([rough.edge_lengths for rough in recordings])
-        self._shares = np.concatenate([rough.shares for rough in recordings])
-        self.count, self.edges = len(self._lengths), float(self._shares.sum())
+        self._weights = np.concatenate([rough.edge_weights for rough in recordings])
+        self.count, self.edges = len(self._lengths), float(self._weights.sum())
         self.typical_s = float(np.sort(np.concatenate([rough.lengths for rough in recordings]))[self.count // 2])
         self.scale = recordings[0].evidence.scale
 
@@ -97,7 +97,7 @@ class Labels:
         for first in range(0, len(errors.size), step):
             chances = self._chances(errors.take(slice(first, first + step)))
             each.append(np.einsum("hneb,neb->hne", chances, likelihoods) / np.einsum("hneb->hne", chances))
-        return (np.log(np.concatenate(each)) * self._shares).sum(axis=1)
+        return (np.log(np.concatenate(each)) * self._weights).sum(axis=1)
 
     def by_spacing(self, errors: Errors) -> tuple[FloatArray, FloatArray]:
         """-> the log-likelihoods [H], and the shares of the kinds of neighbours [H, kinds]"""

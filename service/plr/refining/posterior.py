@@ -61,7 +61,7 @@ def _decide_stretch(rough: Rough, tolerance: Tolerance) -> Decided:
     lengths, (one, other) = rough.lengths[:, None], rough.neighbours
     spreads = np.hypot(tolerance.seconds, tolerance.share * rough.edge_lengths).clip(1e-6 * lengths, 1e3 * lengths)
     late = np.where(
-        rough.shares < 1, (tolerance.late_start + tolerance.late_end) / 2, [tolerance.late_start, tolerance.late_end]
+        rough.edge_weights < 1, (tolerance.late_start + tolerance.late_end) / 2, [tolerance.late_start, tolerance.late_end]
     )
     furthest = _FURTHEST * np.maximum(rough.edge_lengths, np.minimum(3 * tolerance.seconds, 10 * lengths))
     reach = np.minimum(_RANGE * (1 + 3 * tolerance.tails) * spreads, furthest)
@@ -120,8 +120,8 @@ def _error_weights(
     """[N, cells, cells]: the chance of the given edges if the true ones are there. `stretch` is true / given length."""
     fixed = np.minimum((tolerance.seconds / rough.lengths[:, None] / spreads) ** 2, 1).astype(_F)
     # Errors grow with the true length, but a joint belongs to two segments.
-    growing = np.where(rough.shares < 1, 0, 1 - fixed).astype(_F)[..., None, None]
-    shares, errors, squared = rough.shares.astype(_F), cells.moves / spreads[..., None], stretch * stretch - 1
+    growing = np.where(rough.edge_weights < 1, 0, 1 - fixed).astype(_F)[..., None, None]
+    shares, errors, squared = rough.edge_weights.astype(_F), cells.moves / spreads[..., None], stretch * stretch - 1
     total = np.zeros_like(stretch)
     for side, error in enumerate((errors[:, 0, :, None], errors[:, 1, None, :])):
         variance = 1 + growing[:, side] * squared
@@ -140,7 +140,7 @@ def _evidence_weights(rough: Rough, tolerance: Tolerance, cells: _Cells) -> Floa
     offsets = (rough.spans - windows)[..., None] + cells.moves * rough.lengths[:, None, None]
     bins = ((offsets / np.diff(windows)[..., None] / REACH + 1) * ((BINS - 1) / 2)).clip(0, BINS - 1)
     read = np.interp(bins + np.arange(0, curves.size, BINS).reshape(-1, 2, 1), np.arange(curves.size), curves.ravel())
-    read *= ((tolerance.cues or 0 if scale is None else scale) * rough.shares)[..., None]
+    read *= ((tolerance.cues or 0 if scale is None else scale) * rough.edge_weights)[..., None]
     weights = np.exp((read - read.max(axis=2, keepdims=True)).clip(-20)).astype(_F)
     return weights * (cells.widths / cells.widths.max(axis=2, keepdims=True))
 

@@ -88,11 +88,11 @@ class Rough:
         return abs(self.gaps) <= TOUCHING_SECONDS
 
     @cached_property
-    def shares(self) -> FloatArray:
+    def edge_weights(self) -> FloatArray:
         """[N, 2]: how much of a measurement each edge is. The two sides of a joint are half of one each."""
-        shares, (one, other) = np.ones_like(self.spans), self.neighbours[:, self.joined]
-        shares[one, 1] = shares[other, 0] = 0.5
-        return shares
+        weights, (one, other) = np.ones_like(self.spans), self.neighbours[:, self.joined]
+        weights[one, 1] = weights[other, 0] = 0.5
+        return weights
 
     @cached_property
     def edge_lengths(self) -> FloatArray:

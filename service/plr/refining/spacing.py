@@ -18,6 +18,8 @@ _GAP_VARIANCES = (0.45 * _GAPS) ** 2 + 1e-12
 # Each kind is counted as if it had been seen this often already.
 _TOUCHING_START, _GAP_START, _OVERLAP_START = 1.5, 0.15, 0.05
 _ROUNDS = 8
+# An overlap of less than this is only rounding.
+_ROUNDING = 0.005
 # Not even a machine's repetitions are taken to be more alike in log length than this, nor others less than that.
 _STEADIEST, LOOSEST = 0.06, 1.0
 _MEDIAN_IN_SPREADS = 0.6745
@@ -34,7 +36,7 @@ class Spacing:
         self._units = np.sqrt(self.lengths[0] * self.lengths[1])
         self._overlaps = (self._gaps < 0) * self._units / np.hypot(*self.lengths) / UNRELATED
         # Whoever draws no overlap can see the neighbour, and then the spacing cannot show an error.
-        self.tidy = not self._overlaps.any()
+        self.tidy = not (self._gaps < -_ROUNDING * self._units).any()
         # Whoever draws joints leaves few meetings unjoined.
         unjoined = 0.02 if self.tidy and self.joints else 1 / (1 + 4 * self.joints / max(len(self._gaps), 1))
         self._start = np.array([_TOUCHING_START * unjoined, *[_GAP_START] * (len(_GAPS) - 1), _OVERLAP_START])
@@ -67,7 +69,7 @@ class Spacing:
         middle = np.sort(abs(self._changes))[len(self._changes) // 2]
         return float((middle / _MEDIAN_IN_SPREADS) ** 2 / 2) + 1e-6
 
-    def against(self, shares: FloatArray) -> FloatArray:
+    def cost_in_rhythm(self, shares: FloatArray) -> FloatArray:
         """[H]: how much repetitions speak against errors of these shares of the length, by being steadier than that"""
         if len(self._changes) < 3:
             return np.zeros_like(shares)

@@ -25,7 +25,7 @@ class Tolerance(Strict, frozen=True):
     gap_spread: _Spread | None = Field(None, description="The standard deviation of that gap's log.")
     rhythm: _Spread | None = Field(None, description="That of the log length among nearby segments of one class.")
     cues: Annotated[Number, Field(ge=0, le=4)] | None = Field(None, description="The weight of untrained cues.")
-    labels: int = Field(0, ge=0, le=10**9, description="How many labels it was worked out from. 0 if it was given.")
+    judged: int = Field(0, ge=0, le=10**9, description="How many labels it was worked out from. 0 if it was given.")
     summary: str = Field("", max_length=1000, description="All this in words. It is ignored in a request.")
 
     @model_validator(mode="before")
@@ -40,8 +40,8 @@ class Tolerance(Strict, frozen=True):
 
     @model_validator(mode="after")
     def _has_spread(self) -> "Tolerance":
-        if not self.moves and (self.late_start or self.late_end or self.tails):
-            raise ValueError("tails, late_start and late_end would have no effect without share or seconds; give one")
+        if not self.moves and (others := self.model_dump(exclude_defaults=True, exclude={"summary"})):
+            raise ValueError(f"{next(iter(others))} would have no effect without share or seconds; give one of those")
         return self
 
     @property

@@ -128,6 +128,8 @@ async def submit_job(
         job = parse(JobRequest, content)
         if any(item.task for item in job.items):
             raise InputError("an item has a task: there is no such field; leave it out")
+        if not all(item.candidates is not None or (item.records and item.records.posteriors) for item in job.items):
+            model.refuse_if_missing()
         return job
 
     content = await json_body(request, served.settings, "split the job, or raise PLR_MAX_JSON_MB")
