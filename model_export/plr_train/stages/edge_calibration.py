@@ -19,7 +19,8 @@ from plr.schemas.models import EdgeReport
 from plr.schemas.tolerance import Told
 from plr_train.stages.held_out import HeldOut, with_spec
 
-_SCALES = (1.25, 0.7, 0.5, 0.25)
+# Below 1, as the end of one segment and the start of the next are read from the same rows.
+_USUAL_SCALE, _OTHER_SCALES = 0.75, (1.1, 0.5, 0.25)
 _ERRORS = (0.1, 0.2)
 # Rough copies of segments are drawn, in all, up to about this number.
 _COPIES = 400
@@ -93,9 +94,9 @@ def choose_evidence_scale(held: Sequence[HeldOut]) -> float:
         return np.mean([tiou(trial.after, trial.truth).mean(axis=0) for trial in trials], axis=0)
 
     drawn = [_rough_copies(held, error) for error in _ERRORS]
-    # It stays as the cue networks learnt it, unless the few held-out videos clearly show better.
-    best, merit = 1.0, scores(drawn, 1.0)
-    for scale in _SCALES:
+    # The usual scale stays, unless the few held-out videos clearly show better.
+    best, merit = _USUAL_SCALE, scores(drawn, _USUAL_SCALE)
+    for scale in _OTHER_SCALES:
         if _surely_above_zero((own := scores(drawn, scale)) - merit, 0.0005):
             best, merit = scale, own
     by_chance = scores([_rough_copies(list(map(_with_shifted_features, held)), error) for error in _ERRORS], best)

@@ -15,7 +15,7 @@ _WRONG = 0.03
 # The spread of an edge's place within a bin, in lengths.
 _BLUR = 0.4 * (OFFSETS[1] - OFFSETS[0])
 # Errors of size s stretch the given lengths, beside which they then look like s / (1 + this * s).
-_STRETCHING = 1.2
+_STRETCHING = 0.8
 # A model's scale also allows for the two edges of a meeting showing the same thing. From this one up, the evidence on
 # a single edge is taken as it is.
 _SOUND_SCALE = 0.7
