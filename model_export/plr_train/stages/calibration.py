@@ -33,7 +33,7 @@ _WEIGHT_PULL, _SLOPE_PULL, _BIAS_PULL = 400.0, 4.0, 2.0
 _SLOPES = (0.6, 4.0)
 
 # A detection's chance by itself and among its rivals count alike. They rest on the same evidence, so after the first
-# has been fitted their mean is too bold. A second fit on the same few videos made that worse, so it is tempered instead.
+# has been fitted their mean is too bold. A second fit on the same few videos makes that worse, so it is tempered.
 IN_CONTEXT, _TEMPERED = Logistic(weights=(0.5, 0.5), bias=0.0), Logistic(weights=(0.42, 0.42), bias=-0.2)
 
 # One video's confidence logits [N, S], and whether each segment is right [N].

@@ -31,7 +31,10 @@ _ALIKE = 4.0
 _REAL_OVERLAPS = 0.1
 # Published comparisons of annotators show errors of about this share of the typical length, with such tails.
 _PERSONS_SIZE, _PERSONS_TAILS = 0.06, 0.45
-_CUE_WEIGHTS, _USUAL_CUE_WEIGHT, _MOST_LEAN = (0.5, 1.0, 1.5), 0.5, 0.3
+_CUE_WEIGHTS, _USUAL_CUE_WEIGHT = (0.5, 1.0, 1.5), 0.5
+# Untrained cues are used if they gain this much for each edge and lean no more than the second. To show by
+# themselves that labels are rough, they may lean only by the third.
+_LEAST_CUE_GAIN, _MOST_LEAN, _SLIGHT_LEAN = 0.25, 0.5, 0.3
 # A recording does not share its file's error if its evidence speaks this much against that, or if it has no
 # overlap where the file leaves more than this share unjoined, though it has joints or would have this many meetings.
 _UNLIKE, _UNJOINED, _MEETINGS = 4.0, 0.15, 6
@@ -143,7 +146,10 @@ def _likeliest_error(labels: LabelFit) -> Errors | None:
         sizes = (error.size * np.geomspace(0.3, 1.3, 9)).clip(_SIZES[0] / 2)
         found.append(best(error.varied(size=sizes[:, None], tails=_TAILS)))
     score, error = max(found, key=lambda each: each[0])
-    if score < _CLEARLY or not (in_spacing or labels.scale or _cue_weight(labels, error)):
+    # Untrained cues that all pull one way may only show where this kind of label usually goes.
+    if score < _CLEARLY or not (
+        in_spacing or labels.scale or max(labels.leans(error)) < _SLIGHT_LEAN + labels.count**-0.5
+    ):
         return None
     if in_spacing or error.size >= _PERSONS_SIZE or not error.has_habit:
         return error
@@ -163,11 +169,11 @@ def _with_habit(labels: LabelFit, error: Errors) -> Errors:
 
 
 def _cue_weight(labels: LabelFit, error: Errors) -> float:
-    """Untrained cues count as far as they agree with the labels, and not at all if they pull most of them one way."""
+    """Untrained cues count as far as they agree with the labels, and not at all if they pull most in, or most out."""
     if labels.scale or labels.count < _FEWEST:
         return 0.0 if labels.scale else _USUAL_CUE_WEIGHT
     fits = [labels.by_evidence(error, labels.likelihoods(weight)).sum() for weight in _CUE_WEIGHTS]
-    useless = max(fits) <= 0 or labels.lean(error) > _MOST_LEAN + labels.count**-0.5
+    useless = max(fits) < _LEAST_CUE_GAIN * labels.edges or labels.leans(error)[0] > _MOST_LEAN + labels.count**-0.5
     return 0.0 if useless else _CUE_WEIGHTS[int(np.argmax(fits))]
 
 

@@ -14,8 +14,9 @@ from plr.refining.spacing import Spacing
 _WRONG = 0.03
 # The spread of an edge's place within a bin, in lengths.
 _BLUR = 0.4 * (OFFSETS[1] - OFFSETS[0])
-# Errors of size s stretch the given lengths, beside which they then look like s / (1 + this * s).
-_STRETCHING = 0.8
+# Errors of size s stretch the given lengths, beside which they then look like s / (1 + this * s):
+# to the evidence, and to the spacing, where an overlap has stretched both segments.
+_STRETCHING, _STRETCHING_IN_PAIRS = 0.6, 1.3
 # A model's scale also allows for the two edges of a meeting showing the same thing. From this one up, the evidence on
 # a single edge is taken as it is.
 _SOUND_SCALE = 0.7
@@ -75,16 +76,16 @@ class LabelFit:
         raw = np.exp(np.float32(weight or min((self.scale or 1) / _SOUND_SCALE, 1)) * self._bins[1])
         return raw * ((1 - _WRONG) / raw.mean(axis=2, keepdims=True)) + _WRONG
 
-    def _units(self, errors: Errors, lengths: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def _units(self, errors: Errors, lengths: FloatArray, stretching: float) -> tuple[FloatArray, FloatArray]:
         """-> each error's unit and its spread, [H, *lengths.shape], in seconds"""
         squared = errors.by_length[:, None, None] ** 2
         units = np.sqrt(squared * lengths**2 + (1 - squared) * self.typical_s**2)
-        return units, units * (errors.size / (1 + _STRETCHING * errors.size * errors.by_length))[:, None, None]
+        return units, units * (errors.size / (1 + stretching * errors.size * errors.by_length))[:, None, None]
 
     def _chances(self, errors: Errors) -> FloatArray:
         """[H, N, 2, BINS]: in proportion to the chance that the true edge is in each bin"""
         moves, _, windows = self._bins
-        units, spreads = (part / self._lengths for part in self._units(errors, self._lengths))
+        units, spreads = (part / self._lengths for part in self._units(errors, self._lengths, _STRETCHING))
         variance = spreads**2 + (_BLUR * windows / self._lengths) ** 2
         late = np.stack([errors.late_start, errors.late_end], axis=1)[:, None] * units
         parts = late.clip(-1e4, 1e4), 1 / variance, errors.tails[:, None, None] * spreads**2 / variance
@@ -101,12 +102,13 @@ class LabelFit:
 
     def by_spacing(self, errors: Errors) -> tuple[FloatArray, FloatArray]:
         """-> the log-likelihoods [H], and the shares of the kinds of neighbours [H, kinds]"""
-        units, spreads = self._units(errors, self.spacing.lengths)
+        units, spreads = self._units(errors, self.spacing.lengths, _STRETCHING_IN_PAIRS)
         lateness = np.stack([errors.late_end, errors.late_start], axis=1)[..., None] * units
         return self.spacing.fit(spreads, lateness, errors.tails)
 
-    def lean(self, error: Errors) -> float:
-        """How much of the evidence's pull on the edges is one and the same for all starts, or all ends: 0 to 1."""
+    def leans(self, error: Errors) -> tuple[float, float]:
+        """How much of the evidence's pull on the edges is the same for all, from 0 to 1 -> in or out, early or late"""
         chances = self._chances(error)[0] * self.likelihoods()
         pulls = (chances * self._bins[0]).sum(axis=2) / chances.sum(axis=2)
-        return float(abs(pulls.mean(axis=0)).mean() / (np.sqrt((pulls**2).mean()) + 1e-30))
+        start, end = pulls.mean(axis=0) / (np.sqrt((pulls**2).mean()) + 1e-30)
+        return float(abs(start - end) / 2), float(abs(start + end) / 2)

@@ -61,7 +61,9 @@ def _decide_stretch(rough: Rough, tolerance: Tolerance) -> Decided:
     lengths, (one, other) = rough.lengths[:, None], rough.neighbours
     spreads = np.hypot(tolerance.seconds, tolerance.share * rough.edge_lengths).clip(1e-6 * lengths, 1e3 * lengths)
     late = np.where(
-        rough.edge_weights < 1, (tolerance.late_start + tolerance.late_end) / 2, [tolerance.late_start, tolerance.late_end]
+        rough.edge_weights < 1,
+        (tolerance.late_start + tolerance.late_end) / 2,
+        [tolerance.late_start, tolerance.late_end],
     )
     furthest = _FURTHEST * np.maximum(rough.edge_lengths, np.minimum(3 * tolerance.seconds, 10 * lengths))
     reach = np.minimum(_RANGE * (1 + 3 * tolerance.tails) * spreads, furthest)
