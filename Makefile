@@ -43,7 +43,8 @@ lint: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[video]'
 	touch $@
 
+# Label Studio does not start on Python 3.14, so it gets an older one.
 .label-studio/installed:
-	$(PYTHON) -m venv .label-studio
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.label-studio" --channel conda-forge python=3.12 pip
 	.label-studio/bin/pip install --quiet --no-compile label-studio==1.23.2
 	touch $@
