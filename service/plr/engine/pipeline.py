@@ -34,7 +34,7 @@ _DETECTOR_ERROR, _ORDER_WEIGHT = 0.15, 1.25
 _LENGTH_DOUBT = 0.045
 # The least misfit of a model's evidence, for an error and for a habit. A class that only one training video showed
 # has the second pair, as that video's way of placing its edges may be its own.
-_MISFIT, _UNCONFIRMED_MISFIT = (0.004, 0.004), (0.055, 0.5)
+_MISFIT, _UNCONFIRMED_MISFIT = (0.004, 0.004), (0.055, 1.5)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from plr.engine.latent import Latent, in_batches, joined
 from plr.refining.cues import WEIGHTS, untrained_cues
 from plr.refining.rough import REACH, EdgeEvidence, Rough, windows_of
 
-# Untrained cues have to be plain to see before they alone show that labels are rough.
-_MISFIT = 0.1
+# Untrained cues have to be plain to see before they alone show that labels are rough, and never show a habit.
+_MISFIT = (0.1, 100.0)
 # Bounds the memory of the rows that are read at once.
 _VALUES_AT_ONCE = 2**14
 
@@ -63,4 +63,4 @@ def untrained_rough(video: Opened, spans_s: FloatArray, labels: IntArray, usual:
 
     curves = in_batches(video.latent, video.grid.to_rows(spans_s), read, REACH + 0.05).curves
     usual = np.tile([0, np.inf], (len(spans_s), 1)) if usual is None else usual
-    return Rough(spans_s, labels, EdgeEvidence(spans_s, curves, usual, np.full_like(spans_s, _MISFIT), None))
+    return Rough(spans_s, labels, EdgeEvidence(spans_s, curves, usual, np.tile(_MISFIT, (len(spans_s), 1)), None))

@@ -27,14 +27,17 @@ _LATENESS = np.array([0.005, 0.01, 0.015, 0.02, 0.03, 0.045, 0.06, 0.08, 0.1, 0.
 _CLEARLY, _PART_COST, _PART_COST_AN_EDGE = 2.0, 2.5, 0.004
 # Evidence errs alike throughout a recording, so in a single one its misfit is this many times as large again.
 _ALIKE = 4.0
+# Where the spacing shows that labels are rough, a habit need only outweigh this much of that.
+_ALIKE_IF_ROUGH = 0.33
 # A few real overlaps look like errors too, so the spacing has to gain this much for each pair, and twice for a joint.
 _REAL_OVERLAPS = 0.1
 # Published comparisons of annotators show errors of about this share of the typical length, with such tails.
 _PERSONS_SIZE, _PERSONS_TAILS = 0.06, 0.45
 _CUE_WEIGHTS, _USUAL_CUE_WEIGHT = (0.5, 1.0, 1.5), 0.5
-# Untrained cues are used if they gain this much for each edge and lean no more than the second. To show by
-# themselves that labels are rough, they may lean only by the third.
-_LEAST_CUE_GAIN, _MOST_LEAN, _SLIGHT_LEAN = 0.25, 0.5, 0.3
+# Untrained cues are used if they gain this much for each edge and lean no more than the second.
+_LEAST_CUE_GAIN, _MOST_LEAN = 0.25, 0.5
+# Evidence that leans more than this shows a habit, and not a scatter.
+_SLIGHT_LEAN = 0.3
 # A recording does not share its file's error if its evidence speaks this much against that, or if it has no
 # overlap where the file leaves more than this share unjoined, though it has joints or would have this many meetings.
 _UNLIKE, _UNJOINED, _MEETINGS = 4.0, 0.15, 6
@@ -113,6 +116,11 @@ def _by_spacing(labels: LabelFit, errors: Errors) -> FloatArray:
     return fits[1:] - fits[0] - _REAL_OVERLAPS * (spacing.lengths.shape[1] + 2 * spacing.joints)
 
 
+def _by_chance(labels: LabelFit) -> FloatArray:
+    """[2]: what the evidence on exact labels could gain from an error, and from a habit"""
+    return labels.misfits.sum(axis=0) + _ALIKE * np.linalg.norm(labels.misfits, axis=0)
+
+
 def _best(labels: LabelFit, errors: Errors, by_spacing: FloatArray | None) -> tuple[float, Errors]:
     """With its gain over exact labels, less what those could give by chance. Without `by_spacing`, that shows none."""
     parts = np.count_nonzero([errors.by_length % 1, errors.tails, errors.late_start, errors.late_end], axis=0)
@@ -120,12 +128,11 @@ def _best(labels: LabelFit, errors: Errors, by_spacing: FloatArray | None) -> tu
     cost = parts * _part_cost(labels) + np.log(size / USUAL_SHARE) ** 2 / 2 + (1 - errors.by_length) / 2
     scores = -cost - labels.spacing.cost_in_rhythm(errors.size * (1 + errors.by_length) / 2)
     if by_spacing is None:
-        misfits = np.array([rough.edge_weights.sum(axis=1) @ rough.evidence.misfit for rough in labels.recordings])
-        allowed = misfits.sum(axis=0) + _ALIKE * np.linalg.norm(misfits, axis=0)
-        scores += _by_evidence(labels, errors) - allowed[errors.has_habit.astype(np.int64)]
+        scores += _by_evidence(labels, errors) - _by_chance(labels)[errors.has_habit.astype(np.int64)]
     else:
         # Untrained cues may peak anywhere, so they are heard only where the spacing says nothing.
         scores += by_spacing + (_by_evidence(labels, errors) if labels.scale else 0)
+        scores -= errors.has_habit * _ALIKE_IF_ROUGH * np.linalg.norm(labels.misfits[:, 1])
     best = int(scores.argmax())
     return float(scores[best]), errors.take(slice(best, best + 1))
 
@@ -146,10 +153,10 @@ def _likeliest_error(labels: LabelFit) -> Errors | None:
         sizes = (error.size * np.geomspace(0.3, 1.3, 9)).clip(_SIZES[0] / 2)
         found.append(best(error.varied(size=sizes[:, None], tails=_TAILS)))
     score, error = max(found, key=lambda each: each[0])
-    # Untrained cues that all pull one way may only show where this kind of label usually goes.
-    if score < _CLEARLY or not (
-        in_spacing or labels.scale or max(labels.leans(error)) < _SLIGHT_LEAN + labels.count**-0.5
-    ):
+    # Evidence that pulls all edges one way shows a habit at most, which may be its own.
+    if score >= _CLEARLY and not (in_spacing or error.has_habit) and max(labels.leans(error)) > _SLIGHT_LEAN:
+        score -= np.diff(_by_chance(labels)).clip(0)[0]
+    if score < _CLEARLY:
         return None
     if in_spacing or error.size >= _PERSONS_SIZE or not error.has_habit:
         return error

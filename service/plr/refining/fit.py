@@ -63,6 +63,11 @@ class LabelFit:
         self.scale = recordings[0].evidence.scale
 
     @cached_property
+    def misfits(self) -> FloatArray:
+        """[recordings, 2]: the evidence's, summed over the edges"""
+        return np.array([rough.edge_weights.sum(axis=1) @ rough.evidence.misfit for rough in self.recordings])
+
+    @cached_property
     def _bins(self) -> tuple[FloatArray, FloatArray, FloatArray]:
         """-> the move to each bin and the curve there, [N, 2, BINS], and each window's length [N, 1]"""
         windows = np.concatenate([rough.evidence.windows for rough in self.recordings])
