@@ -32,9 +32,10 @@ from plr.timeline.stages import ScoredSpans
 _DETECTOR_ERROR, _ORDER_WEIGHT = 0.15, 1.25
 # The variance that errors of 15% add to a log length.
 _LENGTH_DOUBT = 0.045
-# The least misfit of a model's evidence, for an error and for a habit. A class that only one training video showed
-# has the second pair, as that video's way of placing its edges may be its own.
-_MISFIT, _UNCONFIRMED_MISFIT = (0.004, 0.004), (0.055, 1.5)
+# The least misfit of a model's evidence for an error, and for a habit times the number of labels that it learnt from.
+_ERROR_MISFIT, _HABIT_MISFIT = 0.004, 1.0
+# Both, for a class that only one training video showed: that video's way of placing its edges may be its own.
+_UNCONFIRMED_MISFIT = (0.055, 1.5)
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,8 @@ class Pipeline:
         growth_s = (np.exp(lacking).clip(1, 3) - 1) * confirmed[:, None] * lengths_s
         windows_s = spans_s + growth_s * np.array([-0.5, 0.5])
         curves = in_batches(video.latent, video.grid.to_rows(windows_s), read, REACH + 0.05).curves
-        misfit = np.maximum(np.where(confirmed[:, None], _MISFIT, _UNCONFIRMED_MISFIT), calibration.misfit or 0)
+        least = _ERROR_MISFIT, _HABIT_MISFIT / max(sum(prior.count for prior in self.spec.policy.habits.values()), 1)
+        misfit = np.maximum(np.where(confirmed[:, None], least, _UNCONFIRMED_MISFIT), calibration.misfit or 0)
         return Rough(spans_s, labels, EdgeEvidence(windows_s, curves, usual, misfit, calibration.evidence_scale))
 
     def place(self, video: Encoded, rough: Rough, tolerance: Tolerance) -> Decided:

@@ -104,8 +104,9 @@ def _by_evidence(labels: LabelFit, errors: Errors) -> FloatArray:
     return fits[1:] - (fits[0] if labels.scale else max(fits[0], 0))
 
 
-def _part_cost(labels: LabelFit) -> float:
-    return _PART_COST + _PART_COST_AN_EDGE * labels.edges
+def _part_cost(labels: LabelFit, in_spacing: bool) -> float:
+    """Edges do not err independently. Where the evidence alone decides, its misfit allows for that already."""
+    return _PART_COST + _PART_COST_AN_EDGE * labels.edges * in_spacing
 
 
 def _by_spacing(labels: LabelFit, errors: Errors) -> FloatArray:
@@ -125,7 +126,8 @@ def _best(labels: LabelFit, errors: Errors, by_spacing: FloatArray | None) -> tu
     """With its gain over exact labels, less what those could give by chance. Without `by_spacing`, that shows none."""
     parts = np.count_nonzero([errors.by_length % 1, errors.tails, errors.late_start, errors.late_end], axis=0)
     size = np.hypot(errors.size, np.maximum(abs(errors.late_start), abs(errors.late_end)))
-    cost = parts * _part_cost(labels) + np.log(size / USUAL_SHARE) ** 2 / 2 + (1 - errors.by_length) / 2
+    cost = parts * _part_cost(labels, by_spacing is not None)
+    cost += np.log(size / USUAL_SHARE) ** 2 / 2 + (1 - errors.by_length) / 2
     scores = -cost - labels.spacing.cost_in_rhythm(errors.size * (1 + errors.by_length) / 2)
     if by_spacing is None:
         scores += _by_evidence(labels, errors) - _by_chance(labels)[errors.has_habit.astype(np.int64)]
@@ -141,7 +143,7 @@ def _likeliest_error(labels: LabelFit) -> Errors | None:
     plain = NO_ERROR.varied(size=_SIZES[:, None], by_length=np.array([1.0, 0.0]))
     gains = _by_spacing(labels, plain)
     # The smallest size is what frames that are counted inclusively look like, and no sign of rough edges.
-    in_spacing = gains.max() > _CLEARLY and plain.size[gains.argmax()] > _SIZES[0]
+    in_spacing = bool(gains.max() > _CLEARLY and plain.size[gains.argmax()] > _SIZES[0])
 
     def best(errors: Errors) -> tuple[float, Errors]:
         return _best(labels, errors, _by_spacing(labels, errors) if in_spacing else None)
@@ -149,7 +151,7 @@ def _likeliest_error(labels: LabelFit) -> Errors | None:
     found = [_best(labels, plain, gains if in_spacing else None)]
     for by_length in (1.0, 0.0, 0.7) if labels.count >= _FEWEST_FOR_SHAPE else ():
         found.append(best(NO_ERROR.varied(size=_SIZES, by_length=by_length)))
-        error = _with_habit(labels, found[-1][1]) if labels.scale else found[-1][1]
+        error = _with_habit(labels, found[-1][1], _part_cost(labels, in_spacing)) if labels.scale else found[-1][1]
         sizes = (error.size * np.geomspace(0.3, 1.3, 9)).clip(_SIZES[0] / 2)
         found.append(best(error.varied(size=sizes[:, None], tails=_TAILS)))
     score, error = max(found, key=lambda each: each[0])
@@ -166,11 +168,11 @@ def _likeliest_error(labels: LabelFit) -> Errors | None:
     return error.varied(size=_PERSONS_SIZE, by_length=0.7 * error.by_length, tails=_PERSONS_TAILS, **late)
 
 
-def _with_habit(labels: LabelFit, error: Errors) -> Errors:
+def _with_habit(labels: LabelFit, error: Errors, cost: float) -> Errors:
     """By the evidence alone, as the spacing cannot tell late starts from early ends, or either from real gaps."""
     late = np.concatenate([[0], _LATENESS, -_LATENESS])
     tried = error.varied(size=0.7 * error.size, late_start=late, late_end=late)
-    scores = labels.by_evidence(tried, labels.likelihoods()) - _part_cost(labels) * (late != 0)[:, None]
+    scores = labels.by_evidence(tried, labels.likelihoods()) - cost * (late != 0)[:, None]
     start, end = late[scores.argmax(axis=0)]
     return error.varied(late_start=start, late_end=end)
 
