@@ -58,7 +58,8 @@ def _train_stages(training: Training) -> ModelSpec:
     options, spec = config.options, config.spec
     learner = training.fit("detector", Trainer(dataset, Schedule.plan(dataset, options), device))
 
-    context = {"in_context": IN_CONTEXT if are_exclusive(dataset.videos) else None}
+    # The paper ranks each detection by itself.
+    context = {"in_context": IN_CONTEXT if options.refiner == "edges" and are_exclusive(dataset.videos) else None}
     spec = spec.model_copy(update={"calibration": spec.calibration.model_copy(update=context)})
     fold_edges, for_edges = dict[int, EdgeModel](), list[HeldOut]()
     torch.manual_seed(options.seed)

@@ -19,7 +19,10 @@ _Pairs = Iterator[tuple[IntArray, IntArray, FloatArray]]
 
 def tiou(a: FloatArray, b: FloatArray) -> FloatArray:
     """Temporal intersection over union, broadcast over the leading axes. Empty spans score 0."""
-    shared = np.maximum(np.minimum(a[..., 1], b[..., 1]) - np.maximum(a[..., 0], b[..., 0]), 0.0)
+    # Named, as mypy takes minutes over these calls when they are nested.
+    start: FloatArray = np.maximum(a[..., 0], b[..., 0])
+    end: FloatArray = np.minimum(a[..., 1], b[..., 1])
+    shared = (end - start).clip(0)
     union = (a[..., 1] - a[..., 0]) + (b[..., 1] - b[..., 0]) - shared
     return shared / np.maximum(union, 1e-30)
 
