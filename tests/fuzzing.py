@@ -20,6 +20,8 @@ from plr.core.errors import InputError
 from plr.formats.files import WRITTEN, dumps, format_of, read_annotations
 from plr.formats.options import FormatOptions
 from plr.inputs.arrays import map_npy, read_feature_table, to_npy
+from plr.inputs.poses.features import pose_features
+from plr.inputs.poses.files import read_poses
 from plr.inputs.signals.features import features_of
 from plr.inputs.signals.table import SignalTable
 from plr.labelstudio.config import Config, ready_config
@@ -80,6 +82,13 @@ def _signal(content):
         features_of(signal, signal_spec)
 
 
+def _poses(content):
+    poses = read_poses(io.BytesIO(content))
+    # Hours of absent frames are slow, and nothing new.
+    if poses.frame_count < 1e4:
+        pose_features(poses, 30, poses.own_spec(25))
+
+
 def _records(content):
     request = parse(RecordsRequest, content)
     if request.posteriors and request.classes:
@@ -103,6 +112,8 @@ def _targets():
     for name, (target, fields) in requests.items():
         yield f"{name}-request.json", (target, json.dumps(fields).encode())
     yield "signal", (_signal, _SIGNAL.encode())
+    yield "deeplabcut", (_poses, b"scorer,n,n,n\nbodyparts,a,a,a\ncoords,x,y,likelihood\n0,1.5,2,0.9\n1,,,0\n3,2,2,1\n")
+    yield "sleap", (_poses, b"track,frame_idx,instance.score,a.x,a.y,a.score\n,0,1,1.5,2,\ntrack_1,1,1,2,2,0.5\n")
     yield "features.csv", (lambda content: read_feature_table(io.BytesIO(content)), b"a,b\n1.5,2\n3,4\n")
     yield "features.npy", (lambda content: map_npy(io.BytesIO(content)), to_npy(np.ones((2, 2))))
     config = ready_config(["jump"], 30).encode()

@@ -13,6 +13,7 @@ import pytest
 
 import clips
 import motion
+import poses
 from helpers import serving, write_annotations
 from plr.cli.options import parse_changes
 from plr.formats.files import read_annotations
@@ -64,6 +65,7 @@ def workspace(tmp_path_factory):
     for name, segments in truth.items():
         clips.write_actions(folder / "videos" / f"{name}.mp4", segments, 20)
         motion.write(folder / "signals" / f"{name}.csv", motion.table(motion.recording(segments, 20), segments))
+        poses.write_deeplabcut_csv(folder / "poses" / f"{name}{poses.SUFFIX}.csv", poses.acting(segments, 20, 30))
         for scale, window in (("short", 3), ("long", 8)):
             np.save(folder / scale / name, np.random.default_rng(0).dirichlet([1] * 3, 21 - window))
     rows = (f"{name},{start},{end},{label}" for name, own in truth.items() for start, end, label in own)
@@ -78,7 +80,7 @@ def workspace(tmp_path_factory):
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
 def test_the_examples_run(page, workspace, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(folder := shutil.copytree(workspace, tmp_path / "here", symlinks=True))
-    if "--features videos" in page.read_text():
+    if re.search("--features (videos|poses)", page.read_text()):
         for name in ("labels.csv", "rough.csv"):
             shutil.copy("held-out.csv", name)
     with ExitStack() as stack:

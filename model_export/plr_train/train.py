@@ -85,7 +85,7 @@ def export_frame_encoder(name: str, size: int) -> bytes:
 
 def _read_labels(path: Path, inputs: InputOptions, folder: RecordingFolder) -> Annotations:
     formats = FormatOptions.of(inputs, folder.kind)
-    annotations = read_annotations(path, formats)
+    annotations = folder.named(read_annotations(path, formats))
     formats.refuse_unused()
     channels, field = folder.made_by.names if isinstance(folder.made_by, SignalFeatureSpec) else (), formats.field
     if (field or "").casefold() in map(str.casefold, channels):

@@ -44,6 +44,7 @@ def _model(path: Path | None) -> str:
         _ = refiner.input.extractor
     takes = f"videos, through {info.video_spec}" if info.video_spec else f"features of width {info.width}"
     takes = f"signals of {info.signal_spec}" if info.signal_spec else takes
+    takes = f"poses with {info.pose_spec}" if info.pose_spec else takes
     return f"{info.model} runs on {info.device} in {info.precision}, and takes {takes}"
 
 

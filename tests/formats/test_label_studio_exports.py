@@ -61,10 +61,10 @@ def test_choices_attached_to_a_region_are_no_segment(layout):
     assert [segment.label for segment in loads(content, FormatOptions(fps=24))["1.mp4"].segments] == ["jump"]
 
 
-def test_labels_are_refused_when_another_link_has_their_files_name():
+def test_labels_are_refused_when_another_upload_has_their_files_name():
     tasks = [
-        studio_task(1, "s3://b/monday/cam.mp4", [(1, 2, "a")], 24),
-        studio_task(2, "s3://b/friday/cam.mp4", None, 24),
+        studio_task(1, "/data/upload/1/0a1b2c3d-cam.mp4", [(1, 2, "a")], 24),
+        studio_task(2, "/data/upload/1/4e5f6a7b-cam.mp4", None, 24),
     ]
 
     with pytest.raises(InputError, match=r"several tasks have a file named 'cam\.mp4'"):

@@ -18,7 +18,7 @@ from plr.core.segments import check_interval
 from plr.inputs.arrays import open_npy
 from plr.inputs.folder import RecordingFolder, Shape, Shapes, check_durations, implied_rate
 from plr.inputs.recording import ModelInput
-from plr.schemas.models import SignalFeatureSpec, VideoFeatureSpec
+from plr.schemas.models import FeatureSpec, PoseFeatureSpec, SignalFeatureSpec, VideoFeatureSpec
 from plr_train.data.videos import LabelledVideo
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,7 @@ class Dataset:
     video_spec: VideoFeatureSpec | None = None
     frame_encoder: bytes = b""
     signal_spec: SignalFeatureSpec | None = None
+    pose_spec: PoseFeatureSpec | None = None
     # Their names, where they came from tables with a header.
     columns: tuple[str, ...] = ()
     grid_rule: GridRule | None = None
@@ -79,7 +80,7 @@ def load_dataset(
 
     made_by = wanted.made_by
     extents = {name: shape.grid.extent(shape.rows) for name, shape in shapes.items()}
-    unseen_s = 0.5 / grid.rate if isinstance(made_by, VideoFeatureSpec | SignalFeatureSpec) else 0.0
+    unseen_s = 0.5 / grid.rate if isinstance(made_by, FeatureSpec) else 0.0
     segments = _usable_segments(labelled, extents, unseen_s)
     classes = sorted({str(segment.label) for video in segments.values() for segment in video})
 
@@ -101,6 +102,7 @@ def load_dataset(
         video_spec=made_by if isinstance(made_by, VideoFeatureSpec) else None,
         frame_encoder=wanted.frame_encoder,
         signal_spec=made_by if isinstance(made_by, SignalFeatureSpec) else None,
+        pose_spec=made_by if isinstance(made_by, PoseFeatureSpec) else None,
         columns=made_by if isinstance(made_by, tuple) else (),
         grid_rule=options.grid_rule and replace(options.grid_rule, required=max(rates) > _SAME_RATE * min(rates)),
     )

@@ -13,6 +13,7 @@ from plr.core.arrays import IntArray
 from plr.core.errors import InputError, quoted
 from plr.core.names import VideoIds
 from plr.inputs.folder import RecordingFolder
+from plr.inputs.listing import count_by_subfolder
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class TrainingVideos:
         # A near miss in spelling must not turn a test video into training data, so letter case is ignored too.
         mentioned = VideoIds(name.casefold() for name in self._annotations)
         files = [name for name in self._folder.names if not mentioned.matches(name.casefold())]
+        files = self._of_subfolders(files, labelled)
         if files and (rule := self._folder.options.grid_rule) and not rule.grid(1, None, None):
             log.warning("Left out, as the annotations do not list them and so give no time grid: %s.", quoted(files))
             files = []
@@ -57,6 +59,20 @@ class TrainingVideos:
             f"{len(files)} feature files that the annotations never mention."
         )
         return {name: replace(self._subset[name], segments=None) for name in names} | dict.fromkeys(files, Video(None))
+
+    def _of_subfolders(self, files: list[str], labelled: Annotations) -> list[str]:
+        """Test videos often lie in a subfolder, so those stay out unless the labels show that subfolders are meant."""
+        if not (nested := [name for name in files if "/" in name]):
+            return files
+        if any("/" in stem for stem in self._folder.stems(labelled).values()):
+            log.warning(
+                "Taken as unlabelled training data, though the labels never mention them: %s. "
+                "If they are for testing, move them away or list them in another subset.",
+                count_by_subfolder(nested),
+            )
+            return files
+        log.info("Not trained on, as no labelled video is in a subfolder: %s.", count_by_subfolder(nested))
+        return [name for name in files if "/" not in name]
 
     def _own(self, names: Iterable[str], skip_missing: bool) -> list[str]:
         """Those with a feature file. One that fits only loosely may not be a file of another subset as well."""

@@ -134,6 +134,7 @@ def model_spec(dataset: Dataset, options: Options) -> ModelSpec:
         grid=dataset.grid,
         video_spec=dataset.video_spec,
         signal_spec=dataset.signal_spec,
+        pose_spec=dataset.pose_spec,
         columns=dataset.columns,
         grid_rule=dataset.grid_rule,
         classifiers=options.classifiers,

@@ -32,7 +32,7 @@ def submit(
     options: TaskOptions,
     selection: Selection,
     inputs: InputOptions,
-    folder: Annotated[Path | None, Argument(metavar="DIR", help="Folder of videos, signals or arrays.")] = None,
+    folder: Annotated[Path | None, Argument(metavar="DIR", help="Folder of videos, signals, poses or arrays.")] = None,
     features: Annotated[Path | None, Option(metavar="DIR", help="The same, as an option.")] = None,
     candidates: Annotated[Path | None, Option(metavar="FILE", help="Refine these, in place of detecting.")] = None,
     records: Annotated[bool, Option("--records", help="One timeline for each, as plr records makes.")] = False,

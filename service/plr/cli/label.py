@@ -46,7 +46,7 @@ def records(
     selection: Selection,
     inputs: InputOptions,
     model: OptionalModel = None,
-    features: Annotated[Path | None, Option(metavar="DIR", help="Folder of videos, signals or arrays.")] = None,
+    features: Annotated[Path | None, Option(metavar="DIR", help="Folder of videos, signals, poses or arrays.")] = None,
     policy: PolicyName = None,
     changes: Changes = None,
     posteriors: Annotated[

@@ -19,7 +19,7 @@ from plr.schemas.records import Policy
 Model = Annotated[Path, Option("--model", metavar="MODEL", help="A model bundle, from plr train.")]
 OptionalModel = Annotated[Path | None, Option("--model", metavar="MODEL", help="A model bundle, from plr train.")]
 ModelOut = Annotated[Path, Option("--out", metavar="MODEL", help="Folder for the model bundle.")]
-Features = Annotated[Path, Option(metavar="DIR", help="Folder of videos, of signals, or of an array for each.")]
+Features = Annotated[Path, Option(metavar="DIR", help="Folder of videos, signals, pose tables or arrays.")]
 FileOut = Annotated[Path, Option("--out", metavar="FILE", help="Its ending chooses the format, unless --to does.")]
 To = Annotated[str | None, Option("--to", metavar="FORMAT", help="See plr convert --help. same: as the candidates.")]
 LabelFps = Annotated[float | None, Option("--fps", "--label-fps", metavar="N", help="For formats that count frames.")]

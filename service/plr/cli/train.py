@@ -13,6 +13,7 @@ from plr.core.annotations import Video
 from plr.core.errors import InputError, PlrError, quoted
 from plr.engine.manifest import ModelSpec
 from plr.inputs.folder import RecordingFolder
+from plr.inputs.kinds import PoseRecording
 from plr.inputs.recording import NewModel
 from plr.refiner import Refiner
 from plr.schemas.inputs import ExtractOptions, FeatureOptions, InputOptions, TrainingSelection
@@ -22,20 +23,22 @@ log = logging.getLogger(__name__)
 
 
 def extract(
-    source: Annotated[Path, Argument(metavar="DIR", help="Folder of videos or signals. An id is its file's name.")],
+    source: Annotated[Path, Argument(metavar="DIR", help="Folder of videos, signals or poses, with its subfolders.")],
     out: Annotated[Path, Option(metavar="DIR", help="Folder for the features.")],
     making: FeatureOptions,
     inputs: ExtractOptions,
     model: Annotated[Path | None, Option("--model", metavar="MODEL", help="Extract as this model does.")] = None,
 ) -> None:
-    """Turn videos or sensor signals into features. Videos that are done already are not done again."""
-    if model and (making.model_fields_set or inputs.rate or inputs.offset is not None):
-        raise InputError("--model has its own encoder, size, channels, rate and offset; give it alone")
+    """Turn videos, sensor signals or poses into features. Videos that are done already are not done again."""
     folder, faults = RecordingFolder(source, InputOptions.of(inputs), out), dict[str, str]()
+    # The rate of poses is that of their files, which need not be the model's.
+    sets_rate = inputs.rate and folder.kind is not PoseRecording
+    if model and (making.model_fields_set or sets_rate or inputs.offset is not None):
+        raise InputError("--model has its own encoder, size, channels, rate and offset; give it alone")
     if inputs.field and "field" not in folder.kind.takes:
         raise InputError("--field names a column of signals' tables; leave it out")
     if folder.made_by:
-        raise InputError(f"{source} holds features already; give the videos or the signals")
+        raise InputError(f"{source} holds features already; give the videos, signals or poses")
     new = NewModel(making, export_frame_encoder)
     wanted = Refiner.load(model).input if model else folder.model_input(folder.names, new)
     with progress_bar():

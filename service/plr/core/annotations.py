@@ -10,6 +10,7 @@ import numpy as np
 
 from plr.core.arrays import FloatArray
 from plr.core.errors import InputError, quoted
+from plr.core.names import VideoIds
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,8 @@ class Video:
     # Where an annotation tool finds the video.
     link: str | None = None
     origin: object = field(default=None, compare=False, repr=False)
+    # Its file with the folders that a tool gave, where its id may be only the file's name.
+    path: str | None = field(default=None, compare=False)
 
 
 Annotations = dict[str, Video]
@@ -58,6 +61,16 @@ def spans_of(segments: Sequence[Segment]) -> FloatArray:
 
 def only_labelled(annotations: Annotations) -> Annotations:
     return {name: video for name, video in annotations.items() if video.segments is not None}
+
+
+def named_for(annotations: Annotations, others: VideoIds) -> Annotations:
+    """A video goes by its path where its file's name alone would find other videos among the `others`."""
+    named = {}
+    for name, video in annotations.items():
+        path = video.path or name
+        needs_path = path not in annotations and others.matches(path) != others.matches(name)
+        named[path if needs_path else name] = video
+    return named
 
 
 def without_ambiguous(annotations: Annotations, *, quiet: bool = False) -> Annotations:

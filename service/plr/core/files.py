@@ -1,18 +1,65 @@
-"""Writing files without harm: a reader never sees half of one, and nothing that a person made is lost."""
+"""Walking folders, and writing files without harm: none is seen half written, and no person's work is lost."""
 
 import hashlib
 import json
+import logging
 import os
 import secrets
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from plr.core.errors import InputError, quoted
 
+log = logging.getLogger(__name__)
+
 # In a folder of results: the SHA-256 of each file as plr left it.
 WRITTEN_BY_PLR = ".plr-written.json"
+# Besides hidden folders: what archivers, file servers and Windows keep among a person's files.
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+
+
+def subfolders(root: Path, marks: Sequence[str] = ()) -> list[Path]:
+    """At any depth, less hidden ones and those that hold a file which matches one of the patterns in `marks`.
+
+    A link is followed if it leads to a folder that is not reached in another way.
+    """
+    found, links = list[Path](), [root] if root.is_dir() else []
+    trees: list[Path] = []
+    for start in links:
+        real = start.resolve()
+        if any(real.is_relative_to(tree) for tree in trees) or (trees and trees[0].is_relative_to(real)):
+            continue
+        trees.append(real)
+        pending = [start]
+        for folder in pending:
+            try:
+                with os.scandir(folder) as entries:
+                    inner = sorted(folder / entry.name for entry in entries if _is_folder(entry))
+            except OSError as error:
+                log.warning("Left out the folder %s: %s.", folder, error.strerror)
+                continue
+            if folder != root:
+                if any(any(folder.glob(mark)) for mark in marks) or (folder != start and folder.resolve() in trees):
+                    continue
+                found.append(folder)
+            for each in inner:
+                (links if each.is_symlink() else pending).append(each)
+    return sorted(found)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # A link that leads to itself is an error to look at.
+    with suppress(OSError):
+        return entry.name[0] != "." and entry.name not in _SYSTEM_FOLDERS and entry.is_dir()
+    return False
+
+
+def stem_below(root: Path, file: Path, stem: str | None = None) -> str:
+    """A file's path from `root`, with / between its parts and without its ending. `root` may be the file itself."""
+    folders = () if file == root else file.parent.relative_to(root).parts
+    return "/".join([*folders, stem or file.stem])
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from plr.core.errors import InputError, quoted
@@ -16,6 +16,17 @@ VIDEO_ENDINGS = "mp4|m4v|mov|avi|mkv|webm|mpg|mpeg|wmv|mts|ts|flv|ogv|m2ts|3gp"
 _ENDING = re.compile(rf"\.({VIDEO_ENDINGS}|wav|mp3|flac|csv|tsv|npy)$", re.IGNORECASE)
 # Label Studio cuts an upload's path to 100 characters, and then ends it with seven random ones.
 _CUT_UPLOAD = re.compile(r"(?=.{76,82}$)[^.]+_[A-Za-z0-9]{7}\.\w+$")
+# What trackers make of a video's name. A project may have DLC_ in its own name, so known networks are tried first.
+_POSE_FILES = (
+    re.compile(r"(.+?)(?:DLC|DeepCut)_(?i:[a-z]*(?:net|next|pose|dekr|ctd)).*shuffle\d.*"),
+    re.compile(r"(.+)(?:DLC|DeepCut)_.*shuffle\d.*"),
+    re.compile(r"(.+?)_superanimal_.*"),
+    re.compile(r".*?\.\d{3}_(.+)\.analysis"),
+    re.compile(r"(.+?)(?:\.predictions)?(?:\.slp)?\.analysis"),
+)
+_LONGEST_FILE_NAME, _MOST_FOLDERS = 255, 100
+_SLASH = re.compile(r"[/\\]")
+_LINK = re.compile(r"\w\w+://|/data/(upload|local-files)/")
 
 
 def clean(name: str) -> str:
@@ -40,8 +51,16 @@ def without_ending(name: str) -> str:
     return _ENDING.sub("", name)
 
 
+def without_pose_suffix(stem: str) -> str:
+    """The video's name in that of DeepLabCut's or SLEAP's file."""
+    patterns = _POSE_FILES if len(stem) <= _LONGEST_FILE_NAME else ()
+    found = next(filter(None, (pattern.fullmatch(stem) for pattern in patterns)), None)
+    return without_ending(found[1]) if found else stem
+
+
 def _bare_name(name: str) -> str:
-    return re.sub("(?i)^(v_)+", "", without_ending(clean(name))).replace(" ", "_")
+    stem = re.sub(r"(?i)\.(h5|hdf5)$", "", without_ending(clean(name)))
+    return re.sub("(?i)^(v_)+", "", without_pose_suffix(stem)).replace(" ", "_")
 
 
 def _is_upload_of(upload: str, name: str) -> bool:
@@ -76,29 +95,84 @@ def name_in_url(url: str) -> str:
     return re.sub("^[0-9a-f]{8}-", "", name) if "/data/upload/" in parts.path else name
 
 
+def path_in_url(url: str) -> str:
+    """`name_in_url`, behind the folders that the link gives. An upload has none."""
+    name = name_in_url(url)
+    if name == url or re.search(r"(^|/data/)upload/\d+/", url):
+        return name
+    if not re.match(r"/|\.\.?/|\w\w+://", url):
+        folders = _SLASH.split(url)[:-1]
+    elif url.startswith("file:"):
+        folders = list(map(unquote, url.split("/")[1:-1]))
+    elif "/data/local-files" in (parts := urlsplit(url)).path and (given := parse_qs(parts.query).get("d")):
+        folders = given[0].split("/")[:-1]
+    else:
+        folders = list(map(unquote, parts.path.split("/")[:-1]))
+    return "/".join([*(folder for folder in folders if folder not in ("", ".", "..")), name])
+
+
+def names_of_links(links: Iterable[str], labelled: Collection[str] | None = None) -> dict[str, str]:
+    """Each link's id: its file's name, or its path if one name stands for several files.
+
+    Where only some are `labelled`, the others may share a name among themselves.
+    """
+    names, paths = {link: name_in_url(link) for link in links}, defaultdict(set)
+    for link, name in names.items():
+        paths[name].add(path_in_url(link))
+    recurs = any(len(paths[names[link]]) > 1 for link in (names if labelled is None else labelled))
+    return {link: path_in_url(link) for link in names} if recurs else names
+
+
+def _split(name: str) -> tuple[tuple[str, ...], str]:
+    """An id's folders, in one spelling, and its file's name."""
+    *folders, file = _SLASH.split(path_in_url(name) if _LINK.match(name) else name)
+    if not file or len(folders) > _MOST_FOLDERS:
+        return (), name
+    return tuple(clean(folder).replace(" ", "_") for folder in folders if folder not in ("", ".", "..")), file
+
+
 class VideoIds:
-    """A set of known ids to look other spellings up in."""
+    """A set of known ids to look other spellings up in. Either side may be a path, with more folders in front."""
 
     def __init__(self, known: Iterable[str]) -> None:
         self._known = set(known)
         self._by_key: defaultdict[str, list[str]] = defaultdict(list)
-        for name in sorted(self._known):
-            self._by_key[_index_key(name)].append(name)
+        self._parts = {name: _split(name) for name in sorted(self._known)}
+        self._folders = {folders[:depth] for folders, _ in self._parts.values() for depth in range(1, len(folders) + 1)}
+        for name, (_, file) in self._parts.items():
+            self._by_key[_index_key(file)].append(name)
 
     def matches(self, name: str) -> list[str]:
         """The id itself if it is known, else all its other spellings."""
         if name in self._known:
             return [name]
-        key, bare = _index_key(name), _bare_name(name)
-        keys = [longer for longer in self._by_key if longer.startswith(key[:-7])] if _CUT_UPLOAD.match(name) else [key]
-        near = [known for key in keys for known in self._by_key.get(key, ())]
-        found = [known for known in near if _bare_name(known) == bare or _is_upload_of(name, known)]
-        return found or [known for known in near if _is_upload_of(known, name)]
+        folders, file = _split(name)
+        key, bare = _index_key(file), _bare_name(file)
+        keys = [longer for longer in self._by_key if longer.startswith(key[:-7])] if _CUT_UPLOAD.match(file) else [key]
+        near = (known for key in keys for known in self._by_key.get(key, ()))
+        fits = {known: fit for known in near if (fit := self._fit(folders, self._parts[known][0]))}
+        files = {known: self._parts[known][1] for known in fits}
+        found = [known for known, own in files.items() if _bare_name(own) == bare or _is_upload_of(file, own)]
+        found = found or [known for known, own in files.items() if _is_upload_of(own, file)]
+        best = max((fits[known] for known in found), default=None)
+        return [known for known in found if fits[known] == best]
+
+    def _fit(self, asked: tuple[str, ...], known: tuple[str, ...]) -> tuple[int, bool] | None:
+        """How many folders two paths share at their end, and whether that is all. None if they lead apart."""
+        shared = min(len(asked), len(known))
+        if shared and asked[-shared:] != known[-shared:]:
+            return None
+        # s2/01.mp4 is not the 01.mp4 at the top, where s2 is one of the subfolders.
+        if any(asked[first:] in self._folders for first in range(len(asked) - shared)):
+            return None
+        return shared, len(asked) == len(known)
 
     def find(self, name: str) -> str | None:
         matches = self.matches(name)
         if len(matches) > 1:
-            raise InputError(f"video {name!r} could be any of {quoted(matches)}; give its exact id, or rename one")
+            raise InputError(
+                f"video {name!r} could be any of {quoted(matches)}; give its exact id or path, or rename one"
+            )
         return matches[0] if matches else None
 
     def find_each(self, names: Iterable[str]) -> dict[str, str | None]:

@@ -154,7 +154,7 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]", "", clean(name).casefold())
 
 
-def find_columns(header: Sequence[str], names: Sequence[str]) -> list[int]:
+def find_columns(header: Sequence[str], names: Sequence[str], what: str = "column") -> list[int]:
     """Letter case, spaces and punctuation count only where they tell columns apart."""
     if list(header) == list(names):
         return list(range(len(names)))
@@ -166,9 +166,9 @@ def find_columns(header: Sequence[str], names: Sequence[str]) -> list[int]:
     taken = {index for name in names for index in exact[clean(name)]}
     found = {n: exact[clean(n)] or [index for index in alike[column_key(n)] if index not in taken] for n in names}
     if lacking := [name for name in names if not found[name]]:
-        raise InputError(f"it has no column {quoted(lacking)}, only {quoted(header, 12)}; add or rename it")
+        raise InputError(f"it has no {what} {quoted(lacking)}, only {quoted(header, 12)}; add or rename it")
     if twice := [name for name in found if len(found[name]) > 1]:
-        raise InputError(f"there are two columns {quoted(twice)}; rename or remove one")
+        raise InputError(f"there are two {what}s {quoted(twice)}; rename or remove one")
     if len({found[name][0] for name in names}) < len(names):
-        raise InputError(f"two of {quoted(names, 12)} name the same column; give each its own")
+        raise InputError(f"two of {quoted(names, 12)} name the same {what}; give each its own")
     return [found[name][0] for name in names]

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
 from plr.core.arrays import FloatArray
 from plr.core.grid import GridRule, TimeGrid
-from plr.schemas.models import Report, SignalFeatureSpec, VideoFeatureSpec
+from plr.schemas.models import PoseFeatureSpec, Report, SignalFeatureSpec, VideoFeatureSpec
 from plr.schemas.records import Policy
 from plr.settings import Precision
 
@@ -114,6 +114,7 @@ class ModelSpec(_Stored):
     # With it, the bundle has a `frames` graph.
     video_spec: VideoFeatureSpec | None = Field(default=None, alias="extraction")
     signal_spec: SignalFeatureSpec | None = Field(default=None, alias="sensing")
+    pose_spec: PoseFeatureSpec | None = Field(default=None, alias="poses", exclude_if=not_)
     columns: tuple[str, ...] = Field(default=(), exclude_if=not_)
     grid_rule: GridRule | None = Field(default=None, exclude_if=not_)
     classifiers: Classifiers | None = None
@@ -130,8 +131,8 @@ class ModelSpec(_Stored):
 
     @property
     def unseen_s(self) -> float:
-        """A video or a signal may go on for this long after its last row, as rows are whole."""
-        return 0.5 / self.grid.rate if self.video_spec or self.signal_spec else 0.0
+        """A video, a signal or poses may go on for this long after its last row, as rows are whole."""
+        return 0.5 / self.grid.rate if self.video_spec or self.signal_spec or self.pose_spec else 0.0
 
 
 class Manifest(ModelSpec):

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from plr.core.annotations import Annotations, Segment, Video, leave_out_points
 from plr.core.errors import InputError, errors_about
-from plr.core.names import VIDEO_ENDINGS, name_in_url
+from plr.core.names import VIDEO_ENDINGS, names_of_links, path_in_url
 from plr.core.tables import find_export
 from plr.core.values import number, seconds, text
 from plr.formats.options import FormatOptions
@@ -43,18 +43,24 @@ def loads(content: str, options: FormatOptions) -> Annotations:
     observations: defaultdict[str, list[tuple[int, _Event]]] = defaultdict(list)
     for line, event in _events(content):
         observations[event.get("observation id", "")].append((line, event))
-    annotations = {}
+    links = {observation: _media_link(observation, events) for observation, events in observations.items()}
+    annotations, names = {}, names_of_links(filter(None, links.values()))
     for observation, events in observations.items():
-        files = {next((event[key] for key in _MEDIA if event.get(key)), "") for _, event in events} - {"", "NA"}
-        # Times count from the start of the first file, whichever ones the events fall in.
-        several = len(files) > 1 or len(_FILE.findall(events[0][1].get("source", ""))) > 1
-        name = name_in_url(next(iter(files))) if files and not several else observation
-        if several:
-            log.warning("%r has several media files, so it is read as one video of that name.", name)
+        link = links[observation]
+        name, path = (names[link], path_in_url(link)) if link else (observation, None)
         if not name or name in annotations:
             raise InputError(f"several observations are of the video {name!r}, or none is named; export one for each")
-        annotations[name] = Video(_segments(events, (options.field or "behavior").casefold()))
+        annotations[name] = Video(_segments(events, (options.field or "behavior").casefold()), path=path)
     return leave_out_points(annotations)
+
+
+def _media_link(observation: str, events: list[tuple[int, _Event]]) -> str | None:
+    files = {next((event[key] for key in _MEDIA if event.get(key)), "") for _, event in events} - {"", "NA"}
+    # Times count from the start of the first file, whichever ones the events fall in.
+    if len(files) > 1 or len(_FILE.findall(events[0][1].get("source", ""))) > 1:
+        log.warning("%r has several media files, so it is read as one video of that name.", observation)
+        return None
+    return next(iter(files), None)
 
 
 def _segments(events: list[tuple[int, _Event]], column: str) -> list[Segment]:

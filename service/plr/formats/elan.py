@@ -12,7 +12,7 @@ import numpy as np
 
 from plr.core.annotations import UNREFINED, Annotations, Segment, Video, leave_out_points
 from plr.core.errors import InputError, quoted
-from plr.core.names import name_in_url
+from plr.core.names import name_in_url, path_in_url
 from plr.core.values import text
 from plr.formats.options import FormatOptions
 
@@ -29,7 +29,8 @@ class Document(NamedTuple):
     shift: int
 
 
-def read(path: Path, only_tier: str | None) -> Annotations:
+def read(path: Path, only_tier: str | None, stem: str) -> Annotations:
+    """`stem` is the file's path below the folder of labels, without its ending."""
     from pympi.Elan import Eaf
 
     content = path.read_bytes()
@@ -56,8 +57,9 @@ def read(path: Path, only_tier: str | None) -> Annotations:
     # A file without any annotation is one that nobody has worked on.
     labelled = _TIER in tiers or any(tier[0] for tier in eaf.tiers.values())
     segments.sort(key=lambda segment: segment.start)
-    video = Video(segments if labelled else None, origin=Document(path.stem, content, shift))
-    return leave_out_points({name_in_url(link) if link else path.stem: video})
+    document = Document(stem.replace("/", "%2F"), content, shift)
+    video = Video(segments if labelled else None, origin=document, path=path_in_url(link) if link else None)
+    return leave_out_points({name_in_url(link) if link else stem: video})
 
 
 def _milliseconds(segment: Segment, shift: int = 0) -> tuple[int, int]:
@@ -74,7 +76,9 @@ def dumps(name: str, video: Video, options: FormatOptions) -> bytes:
         return _write_back(video, video.origin)
     eaf = Eaf(author="plr")
     eaf.remove_tier("default")
-    link = ("./{}" if options.media == "{}" else options.media).replace("{}", quote(name, "", errors="replace"))
+    # A link that leads nowhere only has to give the id back whole.
+    template, kept = ("./{}", "") if options.media == "{}" else (options.media, "/")
+    link = template.replace("{}", quote(name, kept, errors="replace"))
     eaf.add_linked_file(link, link if link.startswith("./") else None, "video/*")
     # Annotations on one tier may not overlap.
     eaf.add_tier(_TIER)

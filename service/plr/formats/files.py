@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
-from plr.core.annotations import Annotations
+from plr.core.annotations import Annotations, Video
 from plr.core.errors import InputError, errors_about, quoted
+from plr.core.files import WRITTEN_BY_PLR, stem_below, subfolders
 from plr.core.names import look_alikes, without_ending
 from plr.core.tables import HEAD_CHARACTERS, find_export, read_text
 from plr.formats import activitynet, boris, elan, label_studio, table, text, via
@@ -46,14 +47,21 @@ _NOT_LABELS = re.compile(r"(detclasslist|mapping|readme|licen[cs]e)\.txt|\..*", 
 
 
 def label_files(path: Path, format: str | None = None) -> list[Path]:
-    """The files that reading a file or a folder of labels opens."""
+    """The files that reading a file or a folder of labels opens. Subfolders count where it has none of its own."""
     if not path.is_dir():
         return [path]
-    files = [file for file in sorted(path.iterdir()) if not _NOT_LABELS.fullmatch(file.name)]
+    return _label_files_in([path], format) or _label_files_in(subfolders(path, [WRITTEN_BY_PLR]), format)
+
+
+def _label_files_in(folders: list[Path], format: str | None) -> list[Path]:
+    files = [file for folder in folders for file in sorted(folder.iterdir()) if not _NOT_LABELS.fullmatch(file.name)]
     by_ending = {end: [file for file in files if file.suffix.lower() == end] for end in (".eaf", ".txt")}
-    if format is None:
-        return by_ending[".eaf"] or signal_tables(path) or by_ending[".txt"]
-    return by_ending[_FOLDERS[format]] if format in _FOLDERS else signal_tables(path)
+    if format in _FOLDERS:
+        return by_ending[_FOLDERS[format]]
+    if format is None and by_ending[".eaf"]:
+        return by_ending[".eaf"]
+    signals = [file for folder in folders for file in signal_tables(folder)]
+    return signals if signals or format else by_ending[".txt"]
 
 
 def format_of(path: Path) -> str:
@@ -62,7 +70,7 @@ def format_of(path: Path) -> str:
         if path.is_dir():
             if not (members := label_files(path)):
                 raise InputError("the folder has no .eaf or .txt files, nor signals; give the annotation file itself")
-            if members == signal_tables(path):
+            if members[0] in signal_tables(members[0].parent):
                 return "signal"
             path = max(members, key=lambda member: member.stat().st_size)
         if (ending := path.suffix.lower()) not in _BY_ENDING:
@@ -107,7 +115,7 @@ def read_annotations(
     elif format == "thumos":
         annotations = text.read_thumos(label_files(path, format))
     else:
-        annotations = _read_videos(label_files(path, format), format, options)
+        annotations = _read_videos(path, format, options)
     if not format.startswith(("activitynet", "frames", "thumos")):
         options.used.add("field")
     if not need_labels:
@@ -127,20 +135,25 @@ def read_annotations(
     return annotations
 
 
-def _read_videos(paths: list[Path], format: str, options: FormatOptions) -> Annotations:
-    annotations: Annotations = {}
-    for path in paths:
+def _read_videos(source: Path, format: str, options: FormatOptions) -> Annotations:
+    found: list[tuple[Path, str, Video]] = []
+    for path in label_files(source, format):
+        stem = stem_below(source, path)
         with errors_about(path):
             if format == "elan":
-                ((name, video),) = elan.read(path, options.field).items()
+                ((name, video),) = elan.read(path, options.field, stem).items()
             elif format == "signal":
                 with path.open("rb") as file:
-                    name, video = path.stem, SignalTable(file, path).labels(options.field, options.sample_rate)
+                    name, video = stem, SignalTable(file, path).labels(options.field, options.sample_rate)
             else:
-                name, video = unquote(path.stem), text.load_frames(read_text(path), options.frame_rate(text.FPS))
-            if name in annotations:
-                raise InputError(f"another file is also of the video {name!r}; keep one of them in the folder")
-            annotations[name] = video
+                name, video = unquote(stem), text.load_frames(read_text(path), options.frame_rate(text.FPS))
+        found.append((path, name, video))
+    annotations: Annotations = {}
+    names_recur = len({name for _, name, _ in found}) < len(found)
+    for path, name, video in found:
+        name = (video.path or name) if names_recur else name
+        if annotations.setdefault(name, video) is not video:
+            raise InputError(f"{path}: another file is also of the video {name!r}; keep one of them in the folder")
     return annotations
 
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from plr.core.annotations import UNREFINED, Annotations, Segment, Video, leave_out_points
 from plr.core.errors import InputError, errors_about, quoted
-from plr.core.names import name_in_url
+from plr.core.names import name_in_url, names_of_links, path_in_url
 from plr.core.tables import find_export
 from plr.core.values import frames_of, number, objects_in, parse_json, text
 from plr.formats.options import FormatOptions
@@ -116,8 +116,10 @@ def loads(content: str, options: FormatOptions) -> Annotations:
         log.info("The file has no annotations, so its predictions are read.")
         source = "predictions"
     by_video: defaultdict[str, list[_Record]] = defaultdict(list)
+    worked_on = {_media_link(record) for record in records if _annotations_of(record, minimal, source)}
+    names = names_of_links(map(_media_link, records), worked_on)
     for record in records:
-        by_video[name_in_url(_media_link(record))].append(record)
+        by_video[names[_media_link(record)]].append(record)
     _check_options(records, minimal, source, options)
 
     annotations, several, unread = {}, [], []
@@ -136,7 +138,7 @@ def loads(content: str, options: FormatOptions) -> Annotations:
                 segments = _read_regions(best["result"], _data(record), options)
         if segments is None and (versions or any(record.get("annotation_id") for record in own)):
             unread.append(name)
-        annotations[name] = Video(segments, origin=_Task(own, minimal))
+        annotations[name] = Video(segments, origin=_Task(own, minimal), path=path_in_url(_media_link(own[0])))
     if unread:
         log.warning("Taken as unlabelled, as their annotations hold no interval that plr reads: %s.", quoted(unread))
     if several:
@@ -227,7 +229,7 @@ def _new_record(name: str, video: Video, options: FormatOptions, kind: Kind, pla
     """In JSON-MIN without a `place` for the regions."""
     key, control, target = _NAMES[kind]
     if options.media != "{}":
-        data = {key: options.media.replace("{}", quote(name, safe=""))}
+        data = {key: options.media.replace("{}", quote(name))}
     else:
         data = {key: video.link or (name if name_in_url(name) == name else "/" + quote(name, safe=""))}
     if video.segments is None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from plr.core.annotations import Annotations, Segment, Video, leave_out_points
 from plr.core.errors import InputError, errors_about, quoted
-from plr.core.names import name_in_url
+from plr.core.names import names_of_links, path_in_url
 from plr.core.tables import find_export
 from plr.core.values import parse_json, seconds, text
 from plr.formats.options import FormatOptions
@@ -54,18 +54,20 @@ def loads(content: str, options: FormatOptions) -> Annotations:
     try:
         marks = list(_project_marks(parse_json(content)) if content.lstrip()[:1] == "{" else _table_marks(content))
         used = Counter(name for mark in marks if len(mark.times) > 1 for name in mark.values)
-        segments: dict[str, list[Segment]] = {name_in_url(mark.file): [] for mark in marks}
+        names = names_of_links((mark.file for mark in marks), {mark.file for mark in marks if mark.times})
     except (KeyError, IndexError, TypeError, AttributeError) as error:
         raise InputError(f"this is not as VIA 3 writes it (at {error}); export it again") from None
     if options.field is not None and options.field not in used:
         raise InputError(f"no segment has the attribute {options.field!r}; give --field one of {quoted(used)}")
     attribute = options.field or max(used, key=used.__getitem__, default=None)
+    segments: dict[str, list[Segment]] = {name: [] for name in names.values()}
     for mark in marks:
         if mark.times:
             with errors_about(f"item {mark.id!r}"):
                 start, end = seconds(mark.times[0], "start"), seconds(mark.times[-1], "end")
                 extra = {"id": mark.id} | {key: value for key, value in mark.values.items() if key != attribute}
                 label = text(mark.values.get(attribute or ""), "label")
-            segments[name_in_url(mark.file)].append(Segment(start, end, label, None, extra))
+            segments[names[mark.file]].append(Segment(start, end, label, None, extra))
+    paths = {name: path_in_url(link) for link, name in names.items()}
     # VIA cannot tell a video that has nothing in it from one that nobody has opened.
-    return leave_out_points({name: Video(own or None) for name, own in segments.items()})
+    return leave_out_points({name: Video(own or None, path=paths[name]) for name, own in segments.items()})

@@ -29,7 +29,7 @@ _USUAL_KEYS = ("features", "feats", "feature", "feat", "data")
 _NOT_FEATURES = re.compile(r"(?i)(t|times?|timestamp|seconds?|frame\w*|index|id|video|label|unnamed:)([ _(].*)?")
 # An archived array may expand to this many bytes, or to this many times the size of its file.
 _EXPANDED_BYTES, _EXPANSION = 128 * 10**6, 100
-_DAMAGED = (OSError, ValueError, KeyError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error)
+DAMAGED = (OSError, ValueError, KeyError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], bool, int]:
@@ -88,7 +88,7 @@ def _open_archive(path: Path) -> Iterator[Any]:
                 yield archive
     except InputError:
         raise
-    except _DAMAGED as error:
+    except DAMAGED as error:
         raise InputError(f"it cannot be read as {path.suffix} ({error}); save plain arrays in it again") from None
 
 
@@ -112,14 +112,14 @@ def read_archived(path: Path, name: str | None = None) -> NDArray[Any]:
             _check_size(path, *_npz_header(archive, name))
             with archive.open(f"{name}.npy") as member:
                 return np.lib.format.read_array(member)
-        node = archive if name is None else _h5_member(archive, name)
+        node = archive if name is None else h5_member(archive, name)
         while not hasattr(node, "shape"):
-            members = {key: _h5_member(node, key) for key in node}
+            members = {key: h5_member(node, key) for key in node}
             # A group has no shape, and may hold the array.
             node = members[_choose({key: len(getattr(one, "shape", "..") or ()) == 2 for key, one in members.items()})]
             if node.name.count("/") > 20:
                 raise ValueError("its groups hold each other")
-        _check_size(path, node.shape or (), node.dtype, math.prod(node.chunks or ()))
+        _check_size(path, node.shape or (), node.dtype, node.chunks)
         return np.asarray(node)
 
 
@@ -139,7 +139,7 @@ def _npz_header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], n
         return read_header(member)[:2]
 
 
-def _h5_member(group: Any, key: str) -> Any:
+def h5_member(group: Any, key: str) -> Any:
     if not hasattr(group.get(key, getlink=True), "filename"):
         node = group[key]
         if node.file == group.file and not (getattr(node, "external", None) or getattr(node, "is_virtual", False)):
@@ -147,14 +147,26 @@ def _h5_member(group: Any, key: str) -> Any:
     raise InputError(f"{quoted([key])} is kept in another file; save the array itself in this one")
 
 
-def _check_size(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], chunk: int = 0) -> None:
-    """HDF5 expands a whole `chunk` of values, which may be larger than the array."""
+def _check_size(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], chunk: tuple[int, ...] | None = None) -> None:
     check_layout(shape, dtype)
-    limit = max(_EXPANDED_BYTES, _EXPANSION * path.stat().st_size)
-    if (size := max(math.prod(shape), chunk) * dtype.itemsize) > limit:
+    check_expansion(path.stat().st_size, shape, dtype, chunk, advice="save it as .npy")
+
+
+def check_expansion(
+    file_bytes: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    chunk: tuple[int, ...] | None = None,
+    *,
+    expansion: int = _EXPANSION,
+    advice: str = "save it without compression, or as CSV",
+) -> None:
+    """HDF5 expands a whole `chunk` of values, which may be larger than the array."""
+    limit = max(_EXPANDED_BYTES, expansion * file_bytes)
+    if (size := max(math.prod(shape), math.prod(chunk or ())) * dtype.itemsize) > limit:
         raise InputError(
             f"its array of shape {list(shape)} would expand to {size // 10**6:,} MB, and the limit for a file of "
-            f"this size is {limit // 10**6:,} MB; save it as .npy"
+            f"this size is {limit // 10**6:,} MB; {advice}"
         )
 
 

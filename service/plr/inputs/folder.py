@@ -11,28 +11,28 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
-from plr.core.annotations import Annotations, Video
+from plr.core.annotations import Annotations, Video, named_for
 from plr.core.errors import InputError, NotFoundError, SetupError, errors_about, quoted, try_each
 from plr.core.files import write_file
 from plr.core.grid import TimeGrid
 from plr.core.names import VideoIds
 from plr.core.progress import counted
 from plr.inputs.arrays import ARCHIVES, names_in, to_npy
-from plr.inputs.kinds import KINDS, ArrayRecording, VideoRecording
+from plr.inputs.kinds import KINDS, ArrayRecording
+from plr.inputs.listing import DESCRIPTIONS, arrays_in, list_recordings
+from plr.inputs.poses.files import holds_poses
 from plr.inputs.recording import ModelInput, NewModel, Recording
 from plr.inputs.signals.features import Trace
 from plr.schemas.base import as_json, parse
 from plr.schemas.inputs import InputOptions
-from plr.schemas.models import SignalFeatureSpec, VideoFeatureSpec
+from plr.schemas.models import FeatureSpec, SignalFeatureSpec, VideoFeatureSpec
 from plr.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# These lie beside the arrays, and say how they were made.
-_DESCRIPTIONS: dict[type[Any], str] = {VideoFeatureSpec: "extraction.json", SignalFeatureSpec: "sensing.json"}
 _FRAME_ENCODER = "extraction.onnx"
 
 
@@ -46,11 +46,11 @@ Shapes = Mapping[str, Shape]
 
 
 class RecordingFolder:
-    """One archive of arrays, or one signal, also serves as a folder. Ids are looked up, never joined to a path."""
+    """One archive of arrays, signal or pose table also serves as a folder. Ids are looked up, not joined to a path."""
 
     def __init__(self, path: Path, options: InputOptions | None = None, out: Path | None = None) -> None:
         """Features that have to be made go into `out`, or else where they serve only plr."""
-        self.path, self._archive = path, path.suffix.lower() in ARCHIVES and path.is_file()
+        self.path, self._archive = path, path.suffix.lower() in ARCHIVES and path.is_file() and not holds_poses(path)
         self.kind, self._files = self._listing()
         self.names, self.extracted = list(self._files), ExtractedFolder(path, out)
         self.ids, self.made_by = VideoIds(self._files), _made_by_in(path) if self.kind is ArrayRecording else None
@@ -69,16 +69,8 @@ class RecordingFolder:
         if self._archive:
             with errors_about(self.path):
                 return ArrayRecording, dict.fromkeys(names_in(self.path), self.path)
-        for kind in KINDS:
-            found: dict[str, Path] = {}
-            for file in kind.files(self.path):
-                if found.setdefault(file.stem, file) != file:
-                    raise InputError(f"{found[file.stem]} and {file.name} are of the same video; keep one of them")
-            if found:
-                below = self.path.glob("*/*") if kind is VideoRecording else ()
-                if nested := sorted({file.parent.name for file in below if file.suffix.lower() in kind.endings}):
-                    log.warning("The videos in the subfolders %s are not used.", quoted(nested))
-                return kind, found
+        if found := list_recordings(self.path, KINDS):
+            return found
         if not self.path.is_dir():
             raise NotFoundError(f"{self} is not a folder; give the one that holds a file for each video")
         raise NotFoundError(f"{self} holds no .npy files, other arrays or videos; save each as <video id>.npy")
@@ -89,7 +81,20 @@ class RecordingFolder:
     @property
     def files(self) -> list[Path]:
         """All that it may read."""
-        return [*self._files.values(), *(self.path / name for name in (*_DESCRIPTIONS.values(), _FRAME_ENCODER))]
+        return [*self._files.values(), *(self.path / name for name in (*DESCRIPTIONS.values(), _FRAME_ENCODER))]
+
+    def named(self, annotations: Annotations) -> Annotations:
+        """Under ids that find their files here. Labels of one path must not go to a file that may be another's."""
+        annotations, owners = named_for(annotations, self.ids), dict[str, str]()
+        for name, video in annotations.items():
+            if ("/" in name or "\\" in name) and len(found := self.ids.matches(name)) == 1:
+                other = owners.setdefault(found[0], name)
+                if other != name and (video.segments is not None or annotations[other].segments is not None):
+                    raise InputError(
+                        f"videos {other!r} and {name!r} both match {found[0]!r}; "
+                        "give the folder that holds both of their subfolders, or remove one"
+                    )
+        return annotations
 
     def stems(self, names: Iterable[str], skip_missing: bool = False, *, quiet: bool = False) -> dict[str, str]:
         """Each id as this folder spells it. One without a file is refused, unless it is to be skipped or kept quiet."""
@@ -191,8 +196,8 @@ def _durations(facts: Annotations, names: Iterable[str]) -> dict[str, float]:
     return {name: duration for name in names if (duration := facts[name].duration) and duration > 0}
 
 
-def _made_by_in(folder: Path) -> VideoFeatureSpec | SignalFeatureSpec | None:
-    for schema, name in _DESCRIPTIONS.items():
+def _made_by_in(folder: Path) -> FeatureSpec | None:
+    for schema, name in DESCRIPTIONS.items():
         if (path := folder / name).is_file():
             with errors_about(path):
                 return parse(schema, path.read_bytes())
@@ -212,8 +217,10 @@ class ExtractedFolder:
         if not (self._out or recording.needs_converting or recording.is_raw(wanted)):
             return recording
         folder, stamp = self._folder(recording, wanted), recording.costly and _fingerprint(recording)
-        name = quote(stem, safe=" ") if "/" in stem or "\\" in stem else stem
-        array, mark = folder / f"{name}.npy", folder / f".{name}.source"
+        # A file's id leads to the same subfolder here. The name of an archive's member could lead anywhere.
+        *inner, name = stem.split("/") if recording.member is None else [stem]
+        name = quote(name, safe=" ") if "/" in name or "\\" in name else name
+        array, mark = folder.joinpath(*inner, f"{name}.npy"), folder.joinpath(*inner, f".{name}.source")
         if stamp and array.is_file() and mark.is_file() and mark.read_bytes() == stamp:
             return ArrayRecording(array, made_by=wanted.made_by).on_grid(wanted.video_spec().grid)
         values, grid, columns = recording.features(wanted)
@@ -234,16 +241,18 @@ class ExtractedFolder:
         if not (self._out or recording.costly):
             return Path(self._scratch.name)
         if not recording.is_raw(wanted):
-            raise InputError("it is neither a video nor a signal; for an array of samples, give --sample-rate")
-        spec = wanted.video_spec() if recording.costly else wanted.signal_spec()
+            raise InputError(
+                "it is neither a video nor a signal nor poses; for an array of samples, give --sample-rate"
+            )
+        spec = recording.feature_spec(wanted)
         key = hashlib.sha256(bytes(self._sources.resolve()) + as_json(spec)).hexdigest()[:16]
         folder = self._out or Settings.load().cache_dir.expanduser() / key
         if not self._described:
-            if (present := _made_by_in(folder)) != spec and ArrayRecording.files(folder):
+            if (present := _made_by_in(folder)) != spec and arrays_in(folder):
                 raise SetupError(f"{folder} holds features from {present or 'elsewhere'}; give --out another folder")
             if wanted.frame_encoder and (present != spec or not (folder / _FRAME_ENCODER).is_file()):
                 write_file(folder / _FRAME_ENCODER, wanted.frame_encoder)
-            write_file(folder / _DESCRIPTIONS[type(spec)], as_json(spec))
+            write_file(folder / DESCRIPTIONS[type(spec)], as_json(spec))
             self._described = True
         return folder
 

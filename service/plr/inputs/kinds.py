@@ -11,16 +11,19 @@ from numpy.typing import NDArray
 from plr.core.arrays import as_array, check_values
 from plr.core.errors import InputError, quoted
 from plr.core.grid import TimeGrid
-from plr.core.names import VIDEO_ENDINGS, clean
+from plr.core.names import VIDEO_ENDINGS, clean, without_pose_suffix
 from plr.core.tables import find_columns
 from plr.inputs.arrays import ARCHIVES, map_npy, read_archived, read_feature_table
-from plr.inputs.recording import ModelInput, NewModel, Recording, Rows
+from plr.inputs.poses.features import pose_features
+from plr.inputs.poses.files import POSE_ENDINGS, holds_poses, is_hdf5, pose_files, read_poses
+from plr.inputs.poses.tracks import Poses
+from plr.inputs.recording import NO_MODEL, ModelInput, NewModel, Recording, Rows
 from plr.inputs.signals.features import features_of, signal_spec_for, width_of
 from plr.inputs.signals.samples import Signal
 from plr.inputs.signals.table import NO_SIGNAL_HEADER, SIGNAL_ENDINGS, SignalTable, signal_tables
 from plr.inputs.video import choose_encoder, duration
 from plr.schemas.inputs import InputOptions
-from plr.schemas.models import SignalFeatureSpec
+from plr.schemas.models import PoseFeatureSpec, SignalFeatureSpec
 from plr.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -33,6 +36,12 @@ class ArrayRecording(Recording):
 
     part, route, endings = "features", "features", (".npy", *ARCHIVES)
     takes = (*_FEATURE_FILE_OPTIONS, "sample_rate")
+
+    @classmethod
+    def files(cls, path: Path) -> list[Path]:
+        """Where one HDF5 file holds poses, the others are damaged ones or the tracker's by-products."""
+        files = super().files(path)
+        return [file for file in files if not is_hdf5(file)] if any(map(holds_poses, files)) else files
 
     def values(self) -> NDArray[Any]:
         if isinstance(self.source, Path) and self.source.suffix.lower() in ARCHIVES:
@@ -93,6 +102,7 @@ class VideoRecording(Recording):
 
     part, route, endings = "video", "videos", tuple(f".{ending}" for ending in VIDEO_ENDINGS.split("|"))
     settles, costly = ("rate", "encoder", "size"), True
+    always_nested = True
 
     def read(self, wanted: ModelInput) -> Rows:
         with self.opened() as file:
@@ -106,6 +116,63 @@ class VideoRecording(Recording):
         wanted.video_spec()
         with self.opened() as file:
             return {"seconds": duration(file)}
+
+
+class PoseRecording(Recording):
+    """Tracked points: DeepLabCut's CSV or HDF5, or SLEAP's analysis file."""
+
+    part, route, endings = "poses", "poses", POSE_ENDINGS
+    takes, always_nested = ("rate", "offset"), True
+
+    @classmethod
+    def files(cls, path: Path) -> list[Path]:
+        files = pose_files(super().files(path) if path.is_dir() else [path])
+        # As with any other table, a CSV file beside videos does not take their place.
+        if files and not any(map(is_hdf5, files)) and VideoRecording.files(path):
+            log.warning("The videos in %s are used. To use the pose tables beside them, move those elsewhere.", path)
+            return []
+        return files
+
+    @classmethod
+    def video_of(cls, file: Path) -> str:
+        return without_pose_suffix(file.stem)
+
+    @classmethod
+    def feature_spec(cls, wanted: ModelInput) -> PoseFeatureSpec:
+        return wanted.pose_spec()
+
+    def read(self, wanted: ModelInput) -> Rows:
+        rate, poses = self._frame_rate(wanted), self._poses()
+        spec = poses.own_spec(rate) if wanted.no_model else wanted.pose_spec()
+        # The offset is that of the first frame's centre.
+        late_s = 0.0 if self.options.offset is None else self.options.offset - 0.5 / rate
+        return Rows(pose_features(poses, rate, spec), TimeGrid(spec.rate, spec.grid.offset + late_s))
+
+    def model_input(self, new: NewModel) -> ModelInput:
+        spec = self._poses().own_spec(self._frame_rate(NO_MODEL))
+        log.info("Reading poses with %s.", spec)
+        return ModelInput(grid=spec.grid, made_by=spec)
+
+    def settled(self, wanted: ModelInput) -> Self:
+        return replace(self, options=InputOptions(rate=self._frame_rate(wanted), offset=self.options.offset))
+
+    def describe(self, wanted: ModelInput) -> dict[str, float]:
+        """Its own frames, and not the rows that this model makes of them."""
+        rate, poses = self._frame_rate(wanted), self._poses()
+        poses.tracks_of((poses.own_spec(rate) if wanted.no_model else wanted.pose_spec()).animals)
+        return {"rate": rate, "seconds": poses.frame_count / rate}
+
+    def _frame_rate(self, wanted: ModelInput) -> float:
+        usual = None if wanted.no_model else wanted.pose_spec().rate
+        if (rate := self.options.rate or usual) is None:
+            raise InputError(
+                "a pose table does not say its frame rate; give rate (--rate), its video's frames a second"
+            )
+        return rate
+
+    def _poses(self) -> Poses:
+        with self.opened() as file:
+            return read_poses(file)
 
 
 class SignalRecording(Recording):
@@ -153,6 +220,8 @@ class TableRecording(Recording):
     def read(self, wanted: ModelInput) -> Rows:
         if isinstance(wanted.made_by, SignalFeatureSpec):
             raise InputError(NO_SIGNAL_HEADER)
+        if isinstance(wanted.made_by, PoseFeatureSpec):
+            raise InputError("this model takes pose tables; give DeepLabCut's or SLEAP's file as poses, header and all")
         values, names = self.table()
         if isinstance(wanted.made_by, tuple) and names:
             return Rows(values[:, find_columns(names, wanted.made_by)])
@@ -168,7 +237,7 @@ class TableRecording(Recording):
 
 
 # A folder is taken to hold the first kind that it has: a table beside arrays is more likely their labels.
-KINDS: tuple[type[Recording], ...] = (ArrayRecording, VideoRecording, SignalRecording, TableRecording)
+KINDS: tuple[type[Recording], ...] = (ArrayRecording, PoseRecording, VideoRecording, SignalRecording, TableRecording)
 
 
 def _signal_spec(signal: Signal, wanted: ModelInput) -> SignalFeatureSpec:

@@ -18,11 +18,11 @@ from plr.core.errors import InputError
 from plr.core.grid import GridRule, TimeGrid, rows_at
 from plr.inputs.video import THUMBNAILS, ExportEncoder, Extractor
 from plr.schemas.inputs import FeatureOptions, InputOptions, flag_of
-from plr.schemas.models import ModelInfo, SignalFeatureSpec, VideoFeatureSpec
+from plr.schemas.models import FeatureSpec, ModelInfo, PoseFeatureSpec, SignalFeatureSpec, VideoFeatureSpec
 from plr.settings import Compute
 
-# How features were made: from a video, from a signal, or from a table's named columns.
-MadeBy = VideoFeatureSpec | SignalFeatureSpec | tuple[str, ...]
+# How features were made: from a video, a signal or poses, or from a table's named columns.
+MadeBy = FeatureSpec | tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class ModelInput:
 
     @classmethod
     def of(cls, info: ModelInfo) -> "ModelInput":
-        made_by = info.video_spec or info.signal_spec or info.columns or None
+        made_by = info.video_spec or info.signal_spec or info.pose_spec or info.columns or None
         return cls(info.width, TimeGrid(info.rate, info.offset), info.grid_rule, made_by)
 
     @cached_property
@@ -60,6 +60,11 @@ class ModelInput:
     def signal_spec(self) -> SignalFeatureSpec:
         if not isinstance(self.made_by, SignalFeatureSpec):
             raise InputError("this model does not take signals, such as tables with a time column; train one on them")
+        return self.made_by
+
+    def pose_spec(self) -> PoseFeatureSpec:
+        if not isinstance(self.made_by, PoseFeatureSpec):
+            raise InputError("this model does not take pose tables; train one on them")
         return self.made_by
 
 
@@ -109,6 +114,8 @@ class Recording:
     route: ClassVar[str | None] = None
     # Whether its features take so long to make that they are kept.
     costly: ClassVar[bool] = False
+    # Whether subfolders count even in a folder that has such files of its own. Beside arrays, they hold other things.
+    always_nested: ClassVar[bool] = False
 
     source: Any  # a path or an open file; for an array, also the values
     options: InputOptions = field(default_factory=InputOptions)
@@ -140,6 +147,11 @@ class Recording:
         """What a model takes that is trained on recordings like this one."""
         return ModelInput(made_by=self.made_by)
 
+    @classmethod
+    def feature_spec(cls, wanted: ModelInput) -> FeatureSpec:
+        """How the model makes features of a raw recording of this kind."""
+        return wanted.video_spec() if cls.costly else wanted.signal_spec()
+
     def is_raw(self, wanted: ModelInput) -> bool:
         """Whether plr makes its features, which another model would make in another way."""
         return self.route is not None
@@ -161,7 +173,7 @@ class Recording:
     def content_id(self) -> str:
         """The id under which a server keeps a settled recording."""
         options = self.options
-        if options.rate:
+        if options.rate and options.offset is not None:
             digest = hashlib.sha256(struct.pack("<2d", options.rate, options.offset))
             digest.update(repr(self.made_by).encode() if self.made_by else b"")
         else:
@@ -175,7 +187,13 @@ class Recording:
     def files(cls, path: Path) -> list[Path]:
         """Those of this kind in a folder. Names that begin with "._" are macOS metadata."""
         listed = sorted(path.iterdir()) if path.is_dir() else []
-        return [file for file in listed if file.suffix.lower() in cls.endings and not file.name.startswith("._")]
+        named = (file for file in listed if file.suffix.lower() in cls.endings and not file.name.startswith("._"))
+        return [file for file in named if not file.is_dir()]
+
+    @classmethod
+    def video_of(cls, file: Path) -> str:
+        """The id that a file's name gives it."""
+        return file.stem
 
     @classmethod
     def refuse_unused(cls, given: list[str]) -> None:

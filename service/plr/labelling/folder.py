@@ -37,11 +37,11 @@ class Labelling:
     ) -> None:
         self.folder, self.selection, self._source = RecordingFolder(features, options), selection, candidates
         self.formats = formats = FormatOptions.of(options, self.folder.kind)
-        self.given: Annotations = read_annotations(candidates, formats) if candidates else {}
+        self.given: Annotations = self.folder.named(read_annotations(candidates, formats)) if candidates else {}
         self.candidates = only_labelled(self.given)
         described = self.candidates
         if selection.annotations:
-            described = read_annotations(selection.annotations, formats, need_labels=False)
+            described = self.folder.named(read_annotations(selection.annotations, formats, need_labels=False))
         if selection.subset is not None:
             if candidates or not selection.annotations:
                 raise InputError("--subset chooses among the videos of --annotations; give that, and no candidates")
@@ -56,7 +56,11 @@ class Labelling:
         if selection.annotations and found and not any(map(ids.find, found)):
             raise InputError(f"{selection.annotations} describes none of {quoted(found)}; check its ids")
         # The frame rate and the duration of each chosen video, where they are known.
-        self.facts = {name: described.get(ids.find(name) or "", Video(None)) for name in found}
+        self.facts = dict.fromkeys(found, Video(None))
+        for name, stem in found.items():
+            # What is said of the 01.mp4 at the top of a folder is not said of its s2/01.mp4.
+            if (known := ids.find(name)) and stem in (self.folder.ids.matches(known) or [stem]):
+                self.facts[name] = described[known]
         # Why each of them that cannot be used cannot.
         missing = (name for name in chosen if keeps_missing and name not in found)
         self.faults = dict.fromkeys(missing, f"{self.folder} has no feature file for it")
@@ -149,7 +153,7 @@ class PosteriorFolders:
         self, work: Labelling, task: Records, fit: Path | None, out: Path, to: str | None, policy: Path | None
     ) -> None:
         """Write their records to `out`. A policy is fitted on the labels in `fit`, and saved beside it."""
-        labels, fields = read_annotations(fit, work.formats) if fit else {}, dict(task)
+        labels, fields = self._first.named(read_annotations(fit, work.formats)) if fit else {}, dict(task)
         files = [file for _, folder in self._scales for file in folder.files]
         output = work.output(out, to, self._model, policy, *files, *(label_files(fit) if fit else ()))
         fitted, saved = self._fit(labels) if fit else None, out.with_name(f"{out.stem}.policy.json")

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from plr.core.annotations import Annotations, Video, in_subset, only_labelled, subsets_of, without_ambiguous
+from plr.core.annotations import Annotations, Video, in_subset, named_for, only_labelled, subsets_of, without_ambiguous
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.files import refuse_overwriting
 from plr.core.names import VideoIds
@@ -32,10 +32,12 @@ def build_report(
     _check_pictures(plot, before, timeline, video)
     refuse_overwriting([plot, timeline], [truth, *files, before, options.users])
     all_truth = read_annotations(truth, formats)
-    true, predicted, subset = pair(all_truth, read_annotations(predictions, formats), options.subset)
+    read = {path: read_annotations(path, formats) for path in (*files, before) if path}
+    all_truth = named_for(all_truth, VideoIds(name for annotations in read.values() for name in annotations))
+    true, predicted, subset = pair(all_truth, read[predictions], options.subset)
     variants = {str(predictions): predicted}
-    variants |= {str(path): pair(all_truth, read_annotations(path, formats), subset)[1] for path in also}
-    given = pair(all_truth, read_annotations(before, formats), subset, quiet=True)[1] if before else None
+    variants |= {str(path): pair(all_truth, read[path], subset)[1] for path in also}
+    given = pair(all_truth, read[before], subset, quiet=True)[1] if before else None
     formats.refuse_unused()
     if video is not None:
         (video,) = VideoIds(true).resolve([video], "--video", "the scored truth")
@@ -93,8 +95,12 @@ def pair(
     `quiet` is for the file that the predictions were refined from, whose faults they show too.
     """
     ids, spellings = VideoIds(truth), dict[str, str]()
-    for name in predictions:
-        true_name = ids.find(name) or name
+    predictions = named_for(predictions, ids)
+    matched, own_ids = {name: ids.find(name) for name in predictions}, VideoIds(predictions)
+    for name, match in matched.items():
+        # Where 01 and s2/01 are both predicted, the true 01 is only the first.
+        is_anothers = match is not None and "/" in name and name not in (own_ids.matches(match) or [name])
+        true_name = name if is_anothers else match or name
         if spellings.setdefault(true_name, name) != name:
             raise InputError(
                 f"the predictions for {quoted([spellings[true_name], name])} are both for the true video "

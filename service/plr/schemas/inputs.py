@@ -29,7 +29,7 @@ def option(value: str, description: str, default: Any = None, **limits: Any) -> 
 class GridOptions(Strict):
     """Where an array's rows lie in time."""
 
-    rate: _Rate | None = option("HZ", "Feature rows a second. Default: the model's; a new one takes it from the data.")
+    rate: _Rate | None = option("HZ", "Rows, or frames of poses, a second. Default: the model's, or from the data.")
     offset: Number | None = option("S", "Time of the first row's centre. Default: 0.5 / rate if rate is given.")
     sample_rate: _Positive | None = option("HZ", "The arrays are a sensor's samples, this many a second.")
 

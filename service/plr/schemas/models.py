@@ -1,9 +1,10 @@
 """What a model says about itself: how its features are made, and what training measured."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from plr.core.errors import quoted
 from plr.core.grid import GridRule, TimeGrid
 
 
@@ -44,6 +45,33 @@ class SignalFeatureSpec(BaseModel, frozen=True, extra="forbid"):
     def __str__(self) -> str:
         names = f" ({', '.join(self.names)})" if self.names else ""
         return f"{self.channels} channels{names} at {self.sample_rate:g} samples and {self.rate:g} rows a second"
+
+
+class Animal(BaseModel, frozen=True, extra="forbid"):
+    name: str = Field(description="Empty where a file has one animal and does not name it.")
+    points: tuple[str, ...] = Field(min_length=1, max_length=1024)
+
+
+class PoseFeatureSpec(BaseModel, frozen=True, extra="forbid"):
+    """How features are made from a pose table."""
+
+    # Rises with any change to the features, which a model of an earlier one could not read.
+    version: Literal[1] = 1
+    rate: float = Field(gt=0, le=10_000, description="Rows a second, and the frame rate of a file that is given none.")
+    animals: tuple[Animal, ...] = Field(min_length=1, max_length=32)
+
+    @property
+    def grid(self) -> TimeGrid:
+        return TimeGrid.at(self.rate)
+
+    def __str__(self) -> str:
+        points = dict.fromkeys(point for animal in self.animals for point in animal.points)
+        animals = "one animal" if len(self.animals) == 1 else f"{len(self.animals)} animals"
+        return f"the points {quoted(points, 8)} of {animals}, at {self.rate:g} frames a second"
+
+
+# How plr makes features of a recording that is not features yet.
+FeatureSpec = VideoFeatureSpec | SignalFeatureSpec | PoseFeatureSpec
 
 
 class Change(BaseModel):
@@ -97,6 +125,7 @@ class ModelInfo(BaseModel, validate_by_name=True, serialize_by_alias=True):
     precision: str
     video_spec: VideoFeatureSpec | None = Field(alias="extraction", description="Set if the model takes videos.")
     signal_spec: SignalFeatureSpec | None = Field(alias="sensing", description="Set if the model takes sensor signals.")
+    pose_spec: PoseFeatureSpec | None = Field(default=None, alias="poses", description="Set if it takes pose tables.")
     columns: tuple[str, ...] = Field(description="The features' names, if the model learnt from tables with a header.")
     grid_rule: GridRule | None = Field(description="Set if each video's frame rate or duration gives its time grid.")
     report: Report | None

@@ -158,7 +158,7 @@ class Recordings:
     def _open(self, stored: _Stored, options: InputOptions, model: Model) -> Opened:
         recording, key = stored.kind(None, options, made_by=stored.description.made_by), stored.source
         stored.kind.refuse_unused(options.given())
-        # A video's or a signal's features are kept, if they lie on the model's own grid.
+        # The features that plr makes are kept, if they lie on the model's own grid.
         as_uploaded = options == stored.description.options and options.offset is None
         no_model_video = stored.kind.costly and model.input.no_model
         if (stored.kind.costly or as_uploaded) and (grid := THUMBNAILS.grid if no_model_video else model.input.grid):
@@ -184,7 +184,7 @@ def _keys(kind: type[Recording], features_id: str) -> tuple[str, str]:
 
 
 def _features_key(stored: _Stored, model: Model) -> str:
-    spec = model.input.video_spec() if stored.kind.costly else model.input.signal_spec()
+    spec = stored.kind.feature_spec(model.input)
     return f"{stored.kind.route}/{stored.description.features_id}/{hashlib.sha256(as_json(spec)).hexdigest()[:16]}.npy"
 
 
