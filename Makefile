@@ -36,7 +36,7 @@ lint: install
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(RUNTIME),decode,train,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(RUNTIME),train,dev]'
 	touch $@
 
 .venv/installed-video: .venv/installed

@@ -15,7 +15,7 @@ FROM base AS serve
 # cpu or gpu. The gpu extra brings its own CUDA libraries, so the host needs only a driver.
 ARG RUNTIME=cpu
 COPY --from=wheel /wheels /wheels
-RUN pip install --constraint /wheels/constraints.txt "$(echo /wheels/*.whl)[${RUNTIME},decode]"
+RUN pip install --constraint /wheels/constraints.txt "$(echo /wheels/*.whl)[${RUNTIME}]"
 USER 10001
 CMD ["plr", "--help"]
 

@@ -35,24 +35,33 @@ class _BmnBase(nn.Module):
         return self.second(self.first(x) * mask)
 
 
-class Encoder(nn.Module):
+class Normaliser(nn.Module):
+    """Standardises features. A `projection` [their width, `width`] then blends the families of a video's."""
+
+    def __init__(self, mean: FloatArray, std: FloatArray, projection: FloatArray | None = None) -> None:
+        super().__init__()
+        self.mean, self.std = (nn.Buffer(torch.tensor(values, dtype=torch.float32)) for values in (mean, std))
+        self.projection = None if projection is None else nn.Buffer(torch.tensor(projection))
+        self.width = len(mean) if projection is None else projection.shape[1]
+
+    def normalise(self, features: Tensor) -> Tensor:
+        standard = F.hardtanh((features - self.mean) / self.std, -_CLIP, _CLIP)
+        return standard if self.projection is None else standard @ self.projection
+
+
+class Encoder(Normaliser):
     """Features -> the latent that detector and refiner share: ActionFormer's two full-rate blocks, or BMN's base."""
 
-    def __init__(self, feature_width: int, options: Options) -> None:
-        super().__init__()
+    def __init__(self, feature_width: int, options: Options, projection: FloatArray | None = None) -> None:
+        super().__init__(np.zeros(feature_width), np.ones(feature_width), projection)
         width = options.width
-        self.mean = nn.Buffer(torch.zeros(feature_width))
-        self.std = nn.Buffer(torch.ones(feature_width))
         base, blocks = (_BmnBase, 0) if options.detector == "bmn" else (ConvStack, 2)
-        self.embedding = base(feature_width, width)
+        self.embedding = base(self.width, width)
         self.blocks = nn.ModuleList(
             TransformerBlock(width, options.heads, options.windows[0], halve=False) for _ in range(blocks)
         )
         self.position_encoding = options.position_encoding
         self.frequencies = nn.Buffer(1e4 ** (-torch.arange(0, width, 2) / width), persistent=False)
-
-    def normalise(self, features: Tensor) -> Tensor:
-        return F.hardtanh((features - self.mean) / self.std, -_CLIP, _CLIP)
 
     def embed(self, normalised: Tensor, mask: Tensor) -> Tensor:
         x = self.embedding(normalised * mask, mask)
@@ -72,10 +81,15 @@ class Learner(nn.Module):
     """The parts that share one latent and train together."""
 
     def __init__(
-        self, feature_width: int, classes: int, options: Options, signal_spec: SignalFeatureSpec | None = None
+        self,
+        feature_width: int,
+        classes: int,
+        options: Options,
+        signal_spec: SignalFeatureSpec | None = None,
+        projection: FloatArray | None = None,
     ) -> None:
         super().__init__()
-        self.options, self.encoder = options, Encoder(feature_width, options)
+        self.options, self.encoder = options, Encoder(feature_width, options, projection)
         self.detector = DETECTORS[options.detector](classes, options, signal_spec)
         self.region = RegionHead(classes, options)
 

@@ -2,13 +2,14 @@
 
 import logging
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from plr.core.annotations import Annotations, spans_of
-from plr.core.errors import InputError
+from plr.core.errors import InputError, SetupError, missing_extra
 from plr.core.files import write_file
 from plr.core.progress import show_progress
 from plr.engine.bundle import check_destination
@@ -78,6 +79,9 @@ def train(
 
 def export_frame_encoder(name: str, size: int) -> bytes:
     """Imports torch only if an encoder has to be made."""
+    if not (find_spec("torch") and find_spec("transformers")):
+        missing = missing_extra("what makes an encoder", "video")
+        raise SetupError(f"--see motion would need no encoder. Otherwise, {missing}")
     from plr_train.export import frame_encoder
 
     return frame_encoder.export_frame_encoder(name, size)

@@ -4,12 +4,12 @@ import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 
 import redis
 
-from plr.core.errors import PlrError, SetupError, missing_extra
+from plr.core.errors import PlrError, SetupError
 from plr.labelstudio.client import LabelStudio
 from plr.refiner import Refiner
 from plr.runtime import CLASH, choose_device, installed_builds, onnxruntime
@@ -48,12 +48,12 @@ def _model(path: Path | None) -> str:
     return f"{info.model} runs on {info.device} in {info.precision}, and takes {takes}"
 
 
-def _videos(settings: Settings) -> str:
-    if find_spec("av"):
-        return "PyAV is installed"
-    if settings.label_studio_url:
-        raise missing_extra("PyAV", "decode")
-    raise _Unused(str(missing_extra("PyAV", "decode")))
+def _videos() -> str:
+    try:
+        av, cv2 = map(import_module, ("av", "cv2"))
+    except ImportError as error:
+        raise SetupError(f"{error}; install av and opencv-python-headless again, and no other opencv package") from None
+    return f"PyAV {av.__version__} and OpenCV {cv2.__version__} load"
 
 
 def _store(settings: Settings) -> str:
@@ -98,7 +98,7 @@ def run_checks(settings: Settings, model: Path | None) -> Iterator[tuple[str, st
         "runtime": _runtime,
         "GPU": partial(_gpu, settings),
         "model": partial(_model, model),
-        "videos": partial(_videos, settings),
+        "videos": _videos,
         "store": partial(_store, settings),
         "Redis": partial(_redis, settings),
         "Label Studio": partial(_label_studio, settings),

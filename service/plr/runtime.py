@@ -44,14 +44,14 @@ def _why_no_cuda(built_with_cuda: bool) -> str:
     return "ONNX Runtime could not start CUDA; check that nvidia-smi shows a GPU and a driver for CUDA 13"
 
 
-def _cores() -> int | None:
-    """How many this process may keep busy, if that is fewer than the machine has. ONNX Runtime counts them all."""
+def usable_cores() -> int:
+    """How many this process may keep busy."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # A container's quota, or "max".
     with suppress(OSError, ValueError):
         quota, period = map(int, _CPU_QUOTA.read_text().split())
         cores = min(cores, math.ceil(quota / period))
-    return cores if cores < (os.cpu_count() or 1) else None
+    return cores
 
 
 def choose_device(device: Device) -> Device:
@@ -81,7 +81,10 @@ def open_session(graph: bytes, compute: Compute, **sizes: int) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Plans are kept for each input shape, and nearly every video has a new one.
     options.enable_mem_pattern = False
-    options.intra_op_num_threads = compute.threads or _cores() or 0
+    # Left to itself, ONNX Runtime counts all of the machine's cores.
+    options.intra_op_num_threads = compute.threads or (
+        cores if (cores := usable_cores()) < (os.cpu_count() or 1) else 0
+    )
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
     cuda = _CUDA, _CUDA_OPTIONS | {"enable_cuda_graph": str(int(compute.cuda_graphs))}

@@ -1,13 +1,11 @@
 """Running a task. HTTP, jobs, the command line, Python and Label Studio all come through `run`."""
 
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from contextvars import copy_context
 from typing import TypeGuard, overload
 
 from plr.core.errors import InputError, errors_about
-from plr.core.progress import cancellable, counted
+from plr.core.progress import in_parallel
 from plr.engine.evidence import callers_evidence, own_evidence
 from plr.engine.model import Model
 from plr.engine.pipeline import Encoded
@@ -70,7 +68,7 @@ def shared_tolerance(count: int, fetch: Callable[[int], tuple[Task, Given]], mod
         return None
 
     indices = range(0, count, max(-(-count // _MOST_JUDGED), 1))
-    found = [each for each in _for_each("judging", rough, indices) if each]
+    found = [each for each in in_parallel("judging", rough, indices, _AT_ONCE) if each]
     return estimate(found) if found else "auto"
 
 
@@ -101,15 +99,4 @@ def run_each(
                     raise
             return JobResult(id=name, error=str(error))
 
-    return _for_each("videos", attempt, recordings)
-
-
-def _for_each[Item, Result](what: str, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    with cancellable() as stop, ThreadPoolExecutor(_AT_ONCE) as pool:
-        try:
-            pending = [pool.submit(copy_context().run, work, item) for item in items]
-            return [future.result() for future in counted(what, pending)]
-        finally:
-            # After an error or Ctrl-C, the recordings in hand stop at their next chunk.
-            stop.set()
-            pool.shutdown(cancel_futures=True)
+    return in_parallel("videos", attempt, recordings, _AT_ONCE)

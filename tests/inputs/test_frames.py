@@ -7,7 +7,7 @@ import pytest
 
 from clips import write_colour_encoder, write_video
 from plr.core.errors import InputError
-from plr.inputs.video import duration, sample
+from plr.inputs.video.frames import duration, sample
 
 
 def cut_at(seconds):
@@ -122,6 +122,6 @@ def test_extract_goes_past_a_bad_file_resumes_and_keeps_other_features(cli, tmp_
     assert "bad.mp4: it is damaged, or not a video" in first.notes
     assert second.error is None
     assert "2 recordings, 1 of them new" in second.notes
-    assert (np.load(tmp_path / "out/a.npy")[:, 0] > 100).tolist() == [False] * 5 + [True] * 10
-    assert np.load(tmp_path / "out/z.1.npy").shape == (10, 3)
-    assert "holds features from e.onnx" in other.error
+    assert (np.load(tmp_path / "out/a.npy")[:, 81] > 0.4).tolist() == [False] * 15 + [True] * 30
+    assert np.load(tmp_path / "out/z.1.npy").shape == (30, 133 + 3)
+    assert "holds features from motion and e.onnx" in other.error

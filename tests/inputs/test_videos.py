@@ -108,7 +108,7 @@ def test_doctor_passes_what_works_and_says_how_to_fix_the_rest(cli, footage, tmp
     ill = cli("doctor", "--model", tmp_path)
 
     assert well.error is None
-    assert "takes videos, through colours.onnx" in well.out
+    assert "takes videos, through motion and colours.onnx" in well.out
     assert not any((tmp_path / "store").glob("[!.]*"))
     assert ill.error.endswith("GPU, model, store, Redis, Label Studio")
     for fix in ("gpu extra", "--out folder", "check PLR_STORE", "check PLR_REDIS_URL", "check PLR_LABEL_STUDIO_URL"):

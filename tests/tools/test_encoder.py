@@ -28,7 +28,7 @@ def test_real_clips_extract_train_and_refine(cli, real_data, tmp_path):
     given, refined = read_annotations(labels), read_annotations(tmp_path / "refined.csv")
     assert np.mean([tiou(spans(given[name].segments), spans(refined[name].segments)) for name in given]) > 0.85
     # The person lies still at the end, and stood at the start.
-    rows = np.load(tmp_path / "features/s2_13.npy")
+    rows = np.load(tmp_path / "features/s2_13.npy")[::3, 133:]
     assert len(rows) == 45
     assert np.linalg.norm(rows[-1] - rows[-2]) < np.linalg.norm(rows[-1] - rows[0]) / 2
 

@@ -54,6 +54,8 @@ class Dataset:
     # Their names, where they came from tables with a header.
     columns: tuple[str, ...] = ()
     grid_rule: GridRule | None = None
+    # Set by the stage that weighs the families of a video's features.
+    projection: FloatArray | None = None
 
 
 def load_dataset(

@@ -56,10 +56,8 @@ def _preprocessing(name: str) -> tuple[Sequence[float], Sequence[float], bool]:
 
 def export_frame_encoder(name: str, size: int) -> bytes:
     """`name` is on the Hugging Face hub, or a folder. Only safetensors are loaded, and none of its code is run."""
-    try:
-        import transformers
-    except ModuleNotFoundError:
-        raise missing_extra("transformers", "video") from None
+    import transformers
+
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     log.info("Preparing the encoder %s.", name)

@@ -52,11 +52,9 @@ class RowNet(nn.Module):
         row = torch.arange(mask.shape[1], device=mask.device)[:, None]
         start, end = truth.spans[:, None, :, 0], truth.spans[:, None, :, 1]
         sure = truth.real & (truth.weights > 0)
-        of_class = F.one_hot(truth.labels, self.classes).float() * sure[..., None]
+        of_class = _sure_classes(truth, self.classes)
 
-        shares = (torch.minimum(row + 0.5, end) - torch.maximum(row - 0.5, start)).clamp(min=0) @ of_class
-        shares = F.normalize(torch.cat([shares, F.relu(1 - shares.sum(dim=2, keepdim=True))], dim=2), p=1, dim=2)
-        class_loss = -(shares * logits.log_softmax(dim=2)).sum(dim=2)
+        class_loss = -(class_shares(truth, mask.shape[1], self.classes) * logits.log_softmax(dim=2)).sum(dim=2)
 
         blur = (0.04 * (end - start)).clamp(min=0.7)
         bumps = [(-(((row - edge) / blur) ** 2).clamp(max=50) / 2).exp() @ of_class for edge in (start, end)]
@@ -67,6 +65,18 @@ class RowNet(nn.Module):
         inside = (row > start) & (row < end)
         known = (inside & sure[:, None]).any(dim=2) | ~(inside & truth.real[:, None]).any(dim=2)
         return ((class_loss + 3 * edge_loss) * known * mask[..., 0]).sum() / mask.sum()
+
+
+def _sure_classes(truth: Truth, classes: int) -> Tensor:
+    return F.one_hot(truth.labels, classes).float() * (truth.real & (truth.weights > 0))[..., None]
+
+
+def class_shares(truth: Truth, rows: int, classes: int) -> Tensor:
+    """How much of each row each class covers: [B, T, C + 1], background last."""
+    row, (start, end) = torch.arange(rows, device=truth.spans.device)[:, None], truth.spans[:, None].unbind(dim=3)
+    covered = (torch.minimum(row + 0.5, end) - torch.maximum(row - 0.5, start)).clamp(min=0)
+    shares = covered @ _sure_classes(truth, classes)
+    return F.normalize(torch.cat([shares, F.relu(1 - shares.sum(dim=2, keepdim=True))], dim=2), p=1, dim=2)
 
 
 class Evidence(NamedTuple):

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from plr.core.grid import TimeGrid, resize
 from plr_train.data.augment import View, collate, corrupt, draw_view, restyle
 from plr_train.data.videos import Folds, LabelledVideo, class_counts, segment_count, segment_lengths, without
-from plr_train.model import Encoder
+from plr_train.model import Normaliser
 from plr_train.options import Options
 from plr_train.refiner.edges import EdgeModel, describe_spans
 from plr_train.refiner.evidence import CueNet, RowNet, with_row_net_cues
@@ -33,11 +33,15 @@ _Draw = tuple[Tensor, Tensor, Tensor]
 
 
 def train_edge_model(
-    training: Training, stage: str, edges: EdgeModel, encoder: Encoder, pseudo_labelled: Sequence[LabelledVideo] = ()
+    training: Training,
+    stage: str,
+    edges: EdgeModel,
+    normaliser: Normaliser,
+    pseudo_labelled: Sequence[LabelledVideo] = (),
 ) -> dict[int, EdgeModel]:
     """One network after another, from the last that was saved -> for each fold, the model as it would be without it
 
-    `encoder` lends its normalisation. The row networks also learn from the `pseudo_labelled` videos.
+    The row networks also learn from the `pseudo_labelled` videos.
     """
     run, folds, options = training.run, training.folds, training.run.config.options
     edges.to(training.device).eval()
@@ -47,7 +51,7 @@ def train_edge_model(
         # There is nothing to learn from, and calibration will give the result no weight.
         run.save(stage, {"done": torch.tensor(0), **edges.state_dict(prefix="edges.")})
         return {}
-    _fit_classes(edges, encoder, folds, options)
+    _fit_classes(edges, normaliser, folds, options)
     counts = class_counts((video for fold in folds for video in fold), edges.classes)
     effective_videos = counts.sum(axis=0) ** 2 / np.maximum((counts**2).sum(axis=0), 1)
     edges.confirmed.copy_(torch.from_numpy(effective_videos >= _CONFIRMING_VIDEOS))
@@ -55,7 +59,7 @@ def train_edge_model(
     @cache
     def pool(index: int) -> list[_Draw]:
         seed_torch(np.random.default_rng([options.seed, 2, index]))
-        return _draw_cues(edges.member(index), encoder, folds[index], options)
+        return _draw_cues(edges.member(index), normaliser, folds[index], options)
 
     nets, steps = [*edges.row_nets, *edges.cue_nets], Schedule.plan(training.dataset, options).edge_steps
     lengths = [steps if isinstance(net, RowNet) else math.ceil(0.8 * steps) for net in nets]
@@ -65,24 +69,24 @@ def train_edge_model(
             given = without(folds, index)
             # The given labels make up about a third of the views, however many videos there are besides.
             given *= max(len(pseudo_labelled) // (2 * len(given)), 1)
-            loss = _row_loss(net, encoder, [*given, *pseudo_labelled], options, rng)
+            loss = row_loss(net, normaliser, [*given, *pseudo_labelled], options, rng)
         else:
             loss = _cue_loss(net, [draw for other in range(len(folds)) if other != index for draw in pool(other)])
         seed_torch(rng)
         if pseudo_labelled and isinstance(net, CueNet):
             # The row evidence has changed, and a second run over the same few edges would learn them by heart.
             net.load_state_dict(CueNet().state_dict())
-        for step in _optimise(net, loss, lengths[number]):
+        for step in optimise(net, loss, lengths[number]):
             training.progress(stage, sum(lengths[:number]) + step, sum(lengths), "")
         run.save(stage, {"done": torch.tensor(number + 1), **edges.state_dict(prefix="edges.")})
 
     members = {index: edges.member(index) for index in range(len(folds))}
     for index, member in members.items():
-        _fit_classes(member, encoder, [*folds[:index], *folds[index + 1 :]], options)
+        _fit_classes(member, normaliser, [*folds[:index], *folds[index + 1 :]], options)
     return members
 
 
-def _optimise(net: nn.Module, loss: Callable[[], Tensor], steps: int) -> Iterator[int]:
+def optimise(net: nn.Module, loss: Callable[[], Tensor], steps: int) -> Iterator[int]:
     optimiser = torch.optim.AdamW(net.train().parameters(), weight_decay=0.1, fused=True)
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = 5e-3 * min(10 * (step + 1) / steps, 1 - step / steps)
@@ -93,8 +97,8 @@ def _optimise(net: nn.Module, loss: Callable[[], Tensor], steps: int) -> Iterato
     net.eval()
 
 
-def _row_loss(
-    net: RowNet, encoder: Encoder, videos: Sequence[LabelledVideo], options: Options, rng: np.random.Generator
+def row_loss(
+    net: RowNet, normaliser: Normaliser, videos: Sequence[LabelledVideo], options: Options, rng: np.random.Generator
 ) -> Callable[[], Tensor]:
     crop = int(np.clip(4 * np.median(segment_lengths(videos, options.resize_rows)), 256, _ROWS_A_STEP // 2))
     longest = min(crop, options.resize_rows or max(video.rows for video in videos))
@@ -103,22 +107,24 @@ def _row_loss(
 
     def loss() -> Tensor:
         picks = rng.integers(len(videos), size=min(_ROWS_A_STEP // longest, 32)).tolist()
-        features, mask, truth = collate([draw_view(videos[i], noisy, rng) for i in picks], encoder.mean.device)
-        x = encoder.normalise(features)
+        features, mask, truth = collate([draw_view(videos[i], noisy, rng) for i in picks], normaliser.mean.device)
+        x = normaliser.normalise(features)
         return net.loss(corrupt(restyle(x, 0.3, 0.2 * torch.randn_like(x[:, :1])), noisy), mask, truth)
 
     return loss
 
 
 @torch.no_grad()
-def _draw_cues(member: EdgeModel, encoder: Encoder, fold: Sequence[LabelledVideo], options: Options) -> list[_Draw]:
+def _draw_cues(
+    member: EdgeModel, normaliser: Normaliser, fold: Sequence[LabelledVideo], options: Options
+) -> list[_Draw]:
     """Rough spans in videos that `member` has not trained on."""
     videos = [video for video in fold if len(video.labels)]
     videos = videos[:: math.ceil(len(videos) / _POOL_VIDEOS)]
     total = segment_count(videos)
     draws = []
     for video in videos:
-        normalised, mask, truth = _whole_video_batch(video, encoder, options)
+        normalised, mask, truth = whole_video_batch(video, normaliser, options)
         evidence = member.unpack(member(normalised, mask))
         for _ in range(math.ceil(_POOL / _DRAW * len(video.labels) / total)):
             rough = draw_rough(truth, _DRAW)
@@ -147,22 +153,22 @@ def _cue_loss(net: nn.Module, draws: list[_Draw]) -> Callable[[], Tensor]:
 
 
 @torch.no_grad()
-def _fit_classes(edges: EdgeModel, encoder: Encoder, folds: Folds, options: Options) -> None:
+def _fit_classes(edges: EdgeModel, normaliser: Normaliser, folds: Folds, options: Options) -> None:
     """Set what is simply averaged for each class: its usual length and its prototype."""
     edges.lengths.copy_(_usual_lengths(folds, edges.classes, options))
     descriptions, labels = [], []
     for video in (video for fold in folds for video in fold if len(video.labels)):
-        normalised, mask, truth = _whole_video_batch(video, encoder, options)
+        normalised, mask, truth = whole_video_batch(video, normaliser, options)
         descriptions.append(describe_spans(normalised @ edges.feature_sketch, mask.sum(dim=(1, 2)), truth.spans)[0])
         labels.append(truth.labels[0])
     edges.prototypes.fit(torch.cat(descriptions), torch.cat(labels))
 
 
-def _whole_video_batch(video: LabelledVideo, encoder: Encoder, options: Options) -> tuple[Tensor, Tensor, Truth]:
+def whole_video_batch(video: LabelledVideo, normaliser: Normaliser, options: Options) -> tuple[Tensor, Tensor, Truth]:
     """A batch of one normalised video, as the service would see it."""
     features, grid = resize(video.read(), TimeGrid(1.0, 0.0), options.resize_rows or video.rows)
-    batch, mask, truth = collate([View(features, grid.to_rows(video.spans), video.labels)], encoder.mean.device)
-    return encoder.normalise(batch), mask, truth
+    batch, mask, truth = collate([View(features, grid.to_rows(video.spans), video.labels)], normaliser.mean.device)
+    return normaliser.normalise(batch), mask, truth
 
 
 def _usual_lengths(folds: Folds, classes: int, options: Options) -> Tensor:

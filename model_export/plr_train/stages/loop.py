@@ -1,4 +1,4 @@
-"""Takes a run through its stages, each resumed: detector, edge model, student, edge model, calibration."""
+"""Takes a run through its stages, each resumed: families, detector, edge model, student, edge model, calibration."""
 
 import logging
 from importlib.metadata import version
@@ -23,6 +23,7 @@ from plr_train.refiner.plsr import NOISE_SHAPE
 from plr_train.stages.calibration import IN_CONTEXT, calibrate, uncalibrated
 from plr_train.stages.edge_calibration import choose_evidence_scale
 from plr_train.stages.edge_fit import train_edge_model
+from plr_train.stages.families import weigh_families
 from plr_train.stages.held_out import HeldOut, hold_out, hold_out_for_confidence
 from plr_train.stages.run import FORMAT_VERSION, STUDENT_EDGES, Run, RunConfig
 from plr_train.stages.schedule import Schedule
@@ -54,6 +55,7 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
 
 
 def _train_stages(training: Training) -> ModelSpec:
+    training, families = weigh_families(training)
     dataset, config, device = training.dataset, training.run.config, training.device
     options, spec = config.options, config.spec
     learner = training.fit("detector", Trainer(dataset, Schedule.plan(dataset, options), device))
@@ -64,7 +66,7 @@ def _train_stages(training: Training) -> ModelSpec:
     fold_edges, for_edges = dict[int, EdgeModel](), list[HeldOut]()
     torch.manual_seed(options.seed)
     # The paper's refiner is measured but never held back, or it would not be the paper's.
-    if edges := config.new_edge_model():
+    if edges := config.new_edge_model(learner):
         fold_edges = train_edge_model(training, "edges", edges, learner.encoder)
         spec, for_edges = _with_evidence_scale(training, "edges", learner, fold_edges, spec)
 
@@ -85,7 +87,8 @@ def _train_stages(training: Training) -> ModelSpec:
     final = Teacher(dataset, options, spec, edges, fixed=learner)
     for_confidence = hold_out_for_confidence(training, final, len(sure), fold_edges)
     training.progress("calibration", 0, 1, "")
-    return calibrate(for_edges, for_confidence, spec)
+    spec = calibrate(for_edges, for_confidence, spec)
+    return spec.model_copy(update={"report": spec.report and spec.report.model_copy(update={"families": families})})
 
 
 def _with_evidence_scale(

@@ -44,15 +44,17 @@ class RunConfig(BaseModel):
         """The stage whose detector is exported."""
         return "student" if self.spec.unlabelled_ids or self.options.student_steps else "detector"
 
-    def new_edge_model(self) -> EdgeModel | None:
+    def new_edge_model(self, learner: Learner) -> EdgeModel | None:
         """Untrained. The paper's refiner has none."""
-        sizes = self.spec.width, len(self.spec.classes), self.folds
+        sizes = learner.encoder.width, len(self.spec.classes), self.folds
         return EdgeModel(*sizes) if self.options.refiner == "edges" else None
 
     @property
     def first_stage(self) -> tuple[object, ...]:
         """Runs that agree in this have the same detector and edge model before any student."""
-        return self.plr_version, self.data, self.options.model_dump(include=set(FirstStage.model_fields))
+        # The blend of a video's features also depends on the unlabelled videos.
+        others = self.spec.video_spec and self.spec.video_spec.motion and self.unlabelled_data
+        return self.plr_version, self.data, others, self.options.model_dump(include=set(FirstStage.model_fields))
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Run:
 
     def frame_encoder(self) -> dict[str, bytes]:
         """As a bundle's graph, if the model has one."""
-        if (video_spec := self.config.spec.video_spec) is None:
+        if (video_spec := self.config.spec.video_spec) is None or not video_spec.graph:
             return {}
         path = self.folder / _FRAMES
         if not path.is_file() or hashlib.sha256(graph := path.read_bytes()).hexdigest() != video_spec.graph:
@@ -139,7 +141,7 @@ class Run:
         """Start from the checkpoints of a finished run beside this one that had the same first stage."""
         for other in self._readable(self.folder.parent.glob(f"*/{_CONFIG}")):
             if other.finished and other.config.first_stage == self.config.first_stage:
-                for stage in ("detector", "edges"):
+                for stage in ("families", "detector", "edges"):
                     with suppress(BundleError, OSError):
                         if not self._checkpoint(stage).exists() and (state := other.load(stage)):
                             self.save(stage, state)
@@ -171,9 +173,12 @@ class Run:
 def load_parts(run: Run) -> tuple[Learner, EdgeModel | None]:
     """A finished run's networks, on the CPU. The detector's weights are their moving average."""
     config, spec = run.config, run.result()
-    learner, edges = Learner(spec.width, len(spec.classes), config.options, spec.signal_spec), config.new_edge_model()
+    weights = part_of(run.load(config.last_stage), "average")
+    projection = weights["encoder.projection"].numpy() if "encoder.projection" in weights else None
+    learner = Learner(spec.width, len(spec.classes), config.options, spec.signal_spec, projection)
+    edges = config.new_edge_model(learner)
     try:
-        learner.load_state_dict(part_of(run.load(config.last_stage), "average"))
+        learner.load_state_dict(weights)
         if edges:
             edges.load_state_dict(part_of(run.load(STUDENT_EDGES) or run.load("edges"), "edges"))
     except RuntimeError:

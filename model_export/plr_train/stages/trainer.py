@@ -80,7 +80,7 @@ class Trainer:
         self.read_every = 1 if device.type == "cpu" else 16
         self.pseudo_labels = PseudoLabels.none()
         torch.manual_seed(options.seed)
-        learner = Learner(len(dataset.mean), len(dataset.classes), options, dataset.signal_spec)
+        learner = Learner(len(dataset.mean), len(dataset.classes), options, dataset.signal_spec, dataset.projection)
         if options.precision == "bfloat16":
             learner = with_half_precision(learner, torch.bfloat16)
         self.model = learner.to(device)

@@ -34,7 +34,7 @@ def extract(
     # The rate of poses is that of their files, which need not be the model's.
     sets_rate = inputs.rate and folder.kind is not PoseRecording
     if model and (making.model_fields_set or sets_rate or inputs.offset is not None):
-        raise InputError("--model has its own encoder, size, channels, rate and offset; give it alone")
+        raise InputError("--model has its own features, channels, rate and offset; give it alone")
     if inputs.field and "field" not in folder.kind.takes:
         raise InputError("--field names a column of signals' tables; leave it out")
     if folder.made_by:

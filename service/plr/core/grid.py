@@ -1,6 +1,7 @@
 """The one place where seconds and feature rows are converted."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from plr.core.arrays import FloatArray, as_float32
 from plr.core.errors import InputError
 
 MAX_RATE_GAP = 2.0
+# So many rows resolve a label well.
+ROWS_A_LABEL = 6
 # A first row centred within this many rows of zero is taken to describe a window that begins at zero.
 _WIDEST_HALF_WINDOW_ROWS = 16
 
@@ -108,3 +111,13 @@ def rows_at(rate: float, rows: int, grid: TimeGrid) -> int:
             f"check the rate, or extract features at {rate / MAX_RATE_GAP:g} to {rate * MAX_RATE_GAP:g}"
         )
     return max(1, math.floor(rows * rate / grid.rate + 0.5))
+
+
+def short_label(lengths_s: FloatArray) -> float:
+    """The length that nine labels in ten exceed."""
+    return float(np.quantile(lengths_s, 0.1))
+
+
+def rate_for_labels(lengths_s: FloatArray, rates: Sequence[float]) -> float:
+    """The lowest of these rising `rates` that resolves the short labels, or else the highest."""
+    return next((rate for rate in rates if rate * short_label(lengths_s) >= ROWS_A_LABEL), rates[-1])

@@ -1,8 +1,10 @@
 """How long work says how far it has come, and stops once nobody waits for it."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from contextvars import ContextVar, copy_context
+from itertools import islice
 from threading import Event
 
 # Takes a title, how much is done and in all, and a note.
@@ -54,3 +56,30 @@ def counted[T](title: str, items: Collection[T]) -> Iterator[T]:
         yield item
         if len(items) > 1:
             show_progress(title, done + 1, len(items))
+
+
+def in_parallel[Item, Result](
+    title: str, work: Callable[[Item], Result], items: Iterable[Item], at_once: int
+) -> list[Result]:
+    """In the items' order, and `counted`."""
+    with cancellable() as stop, ThreadPoolExecutor(at_once) as pool:
+        try:
+            pending = [pool.submit(copy_context().run, work, item) for item in items]
+            return [future.result() for future in counted(title, pending)]
+        finally:
+            # After an error or Ctrl-C, the items in hand stop at their next step.
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def batches_ahead[T](items: Generator[T, None, None], count: int) -> Generator[list[T], None, None]:
+    """The next batch is made in another thread while the caller works on this one."""
+
+    def next_batch() -> list[T]:
+        return list(islice(items, count))
+
+    with closing(items), ThreadPoolExecutor(1) as maker:
+        pending = maker.submit(next_batch)
+        while batch := pending.result():
+            pending = maker.submit(next_batch)
+            yield batch

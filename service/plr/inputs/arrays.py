@@ -6,7 +6,7 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
 
-from plr.core.arrays import as_array, check_layout
+from plr.core.arrays import FloatArray, as_array, check_layout
 from plr.core.errors import InputError, errors_about, quoted
 from plr.core.tables import NO_VALUE, Table, as_text, find_table
 from plr.core.values import is_number
@@ -73,6 +73,20 @@ def to_npy(features: ArrayLike) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, array)
     return buffer.getvalue()
+
+
+def write_npy_parts(file: IO[bytes], parts: Iterable[FloatArray]) -> None:
+    """Rows of float32, as they come. NumPy leaves room in a header for any number of them."""
+    rows = 0
+    for part in parts:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (rows + len(part), part.shape[1])}
+        if not file.tell():
+            npy.write_array_header_1_0(file, header)
+        file.write(part.astype("<f4", copy=False).tobytes())
+        rows += len(part)
+    file.seek(0)
+    npy.write_array_header_1_0(file, header)
+    file.flush()
 
 
 @contextmanager

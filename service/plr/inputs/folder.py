@@ -6,6 +6,7 @@ Those that plr has to make go into `plr extract`'s folder, the cache of videos' 
 import hashlib
 import logging
 import os
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -16,16 +17,18 @@ from urllib.parse import quote
 
 from plr.core.annotations import Annotations, Video, named_for
 from plr.core.errors import InputError, NotFoundError, SetupError, errors_about, quoted, try_each
-from plr.core.files import write_file
+from plr.core.files import replacing, write_file
 from plr.core.grid import TimeGrid
 from plr.core.names import VideoIds
-from plr.core.progress import counted
+from plr.core.progress import in_parallel
 from plr.inputs.arrays import ARCHIVES, names_in, to_npy
 from plr.inputs.kinds import KINDS, ArrayRecording
 from plr.inputs.listing import DESCRIPTIONS, arrays_in, list_recordings
 from plr.inputs.poses.files import holds_poses
 from plr.inputs.recording import ModelInput, NewModel, Recording
 from plr.inputs.signals.features import Trace
+from plr.inputs.video.choice import agrees_with, choose_features
+from plr.runtime import usable_cores
 from plr.schemas.base import as_json, parse
 from plr.schemas.inputs import InputOptions
 from plr.schemas.models import FeatureSpec, SignalFeatureSpec, VideoFeatureSpec
@@ -34,6 +37,8 @@ from plr.settings import Settings
 log = logging.getLogger(__name__)
 
 _FRAME_ENCODER = "extraction.onnx"
+# Each also decodes and encodes in threads of its own.
+_MOST_VIDEOS_AT_ONCE = 4
 
 
 class Shape(NamedTuple):
@@ -116,17 +121,33 @@ class RecordingFolder:
         """For a model that is to learn from these. The first that can be read settles what the options leave open."""
         given = [*new.options.model_dump(exclude_defaults=True), *self.options.given()]
         self.kind.refuse_unused([option for option in given if option not in self.kind.settles])
-        wanted = self._first_input(list(map(self.recording, names)), replace(new, files=list(self._files.values())))
+        new = replace(new, files=list(self._files.values()))
+        wanted = self._as_extracted_before(new) or self._first_input(list(map(self.recording, names)), new)
         if wanted.grid:
             if self.options.offset is not None:
                 raise InputError(f"the features of {self} will have their own time grid; leave out --offset")
             self.options = InputOptions(**self.options.model_dump(exclude={"rate", *self.kind.settles}))
         if isinstance(self.made_by, VideoFeatureSpec):
-            path = self.path / _FRAME_ENCODER
-            if not path.is_file() or hashlib.sha256(graph := path.read_bytes()).hexdigest() != self.made_by.graph:
-                raise InputError(f"{path} is missing or damaged; restore it, or run plr extract again")
+            if (graph := _frame_encoder_in(self.path, self.made_by)) is None:
+                raise InputError(
+                    f"{self.path / _FRAME_ENCODER} is missing or damaged; restore it, or run plr extract again"
+                )
             return replace(wanted, frame_encoder=graph)
         return wanted
+
+    def _as_extracted_before(self, new: NewModel) -> ModelInput | None:
+        """More videos join an extracted folder with the features that it has, whatever the defaults are now."""
+        out = self.extracted.out
+        if not (out and self.kind.costly and isinstance(spec := _made_by_in(out), VideoFeatureSpec) and arrays_in(out)):
+            return None
+        if not agrees_with(spec, new.options, self.options.rate):
+            return None
+        if new.options.encoder or (graph := _frame_encoder_in(out, spec)) is None:
+            # The encoder that is named may have changed since, and one that is lost has to be made again.
+            same = new.options.model_copy(update={"encoder": new.options.encoder or spec.encoder, "size": spec.size})
+            graph = choose_features(same, spec.rate, new.label_lengths_s, None, new.export_encoder)[1]
+            spec = spec.model_copy(update={"graph": hashlib.sha256(graph).hexdigest()})
+        return ModelInput(grid=spec.grid, made_by=spec, frame_encoder=graph, compute=Settings.load().compute)
 
     def _first_input(self, recordings: list[Recording], new: NewModel) -> ModelInput:
         faults = []
@@ -147,15 +168,26 @@ class RecordingFolder:
         self.kind.refuse_unused(self.options.given())
         shapes = {}
 
-        def array(name: str) -> Recording:
-            recording = self.recording(name, facts[name])
-            with errors_about(f"{recording.source}: {name}" if self._archive else recording.source):
-                saved = self.extracted.array(self.ids.find(name) or name, recording, wanted)
-                values, grid, _ = saved.features(wanted)
+        def attempt(name: str) -> Recording | InputError:
+            try:
+                recording = self.recording(name, facts[name])
+                with errors_about(f"{recording.source}: {name}" if self._archive else recording.source):
+                    saved = self.extracted.array(self.ids.find(name) or name, recording, wanted)
+                    values, grid, _ = saved.features(wanted)
+            except InputError as error:
+                return error
             shapes[name] = Shape(len(values), values.shape[1], grid)
             return saved.on_grid(grid)
 
-        return try_each(counted("reading", facts), array, faults), shapes
+        def array(name: str) -> Recording:
+            if isinstance(outcome := outcomes[name], InputError):
+                raise outcome
+            return outcome
+
+        at_once = min(usable_cores(), _MOST_VIDEOS_AT_ONCE) if self.kind.costly else 1
+        outcomes = dict(zip(facts, in_parallel("reading", attempt, facts, at_once), strict=True))
+        arrays = try_each(facts, array, faults)
+        return arrays, {name: shapes[name] for name in arrays}
 
 
 def check_durations(facts: Annotations, shapes: Shapes, *, lenient: bool = False) -> None:
@@ -204,24 +236,32 @@ def _made_by_in(folder: Path) -> FeatureSpec | None:
     return None
 
 
+def _frame_encoder_in(folder: Path, spec: VideoFeatureSpec) -> bytes | None:
+    """Empty if these features need none, and None if it is missing or damaged."""
+    graph = path.read_bytes() if spec.graph and (path := folder / _FRAME_ENCODER).is_file() else b""
+    return graph if spec.graph in (None, hashlib.sha256(graph).hexdigest()) else None
+
+
 class ExtractedFolder:
     """Beside a costly array lies a fingerprint of the file that it was made from, so that it is made only once."""
 
     def __init__(self, sources: Path, out: Path | None) -> None:
-        self._sources, self._out, self._described = sources, out, False
+        self._sources, self.out, self._described = sources, out, False
         self._columns: dict[tuple[str, ...], str] = {}
-        self.new = 0
+        self.new, self._lock = 0, threading.Lock()
 
     def array(self, stem: str, recording: Recording, wanted: ModelInput) -> Recording:
         """A recording that is already an .npy file of features stays where it is."""
-        if not (self._out or recording.needs_converting or recording.is_raw(wanted)):
+        if not (self.out or recording.needs_converting or recording.is_raw(wanted)):
             return recording
-        folder, stamp = self._folder(recording, wanted), recording.costly and _fingerprint(recording)
+        with self._lock:
+            folder = self._folder(recording, wanted)
         # A file's id leads to the same subfolder here. The name of an archive's member could lead anywhere.
         *inner, name = stem.split("/") if recording.member is None else [stem]
         name = quote(name, safe=" ") if "/" in name or "\\" in name else name
-        array, mark = folder.joinpath(*inner, f"{name}.npy"), folder.joinpath(*inner, f".{name}.source")
-        if stamp and array.is_file() and mark.is_file() and mark.read_bytes() == stamp:
+        array = folder.joinpath(*inner, f"{name}.npy")
+        if recording.costly:
+            self._make_once(recording, wanted, array)
             return ArrayRecording(array, made_by=wanted.made_by).on_grid(wanted.video_spec().grid)
         values, grid, columns = recording.features(wanted)
         if columns and self._columns.setdefault(columns, stem) and len(self._columns) > 1:
@@ -230,15 +270,23 @@ class ExtractedFolder:
             raise InputError(f"its columns are not those of {other!r} in the same order, and the model names none")
         if isinstance(spec := wanted.made_by, SignalFeatureSpec):
             warn_of_dropouts(recording.source, Trace.of(values, grid, spec).dropouts.tolist())
-        mark.unlink(missing_ok=True)
         write_file(array, to_npy(values))
-        if stamp:
-            write_file(mark, stamp)
         self.new += 1
         return ArrayRecording(array, made_by=wanted.made_by).on_grid(grid)
 
+    def _make_once(self, recording: Recording, wanted: ModelInput, array: Path) -> None:
+        mark, stamp = array.with_name(f".{array.stem}.source"), _fingerprint(recording)
+        if array.is_file() and mark.is_file() and mark.read_bytes() == stamp:
+            return
+        with replacing(array) as scratch, scratch.open("wb") as out:
+            recording.write_features(wanted, out)
+            mark.unlink(missing_ok=True)
+        write_file(mark, stamp)
+        with self._lock:
+            self.new += 1
+
     def _folder(self, recording: Recording, wanted: ModelInput) -> Path:
-        if not (self._out or recording.costly):
+        if not (self.out or recording.costly):
             return Path(self._scratch.name)
         if not recording.is_raw(wanted):
             raise InputError(
@@ -246,11 +294,11 @@ class ExtractedFolder:
             )
         spec = recording.feature_spec(wanted)
         key = hashlib.sha256(bytes(self._sources.resolve()) + as_json(spec)).hexdigest()[:16]
-        folder = self._out or Settings.load().cache_dir.expanduser() / key
+        folder = self.out or Settings.load().cache_dir.expanduser() / key
         if not self._described:
             if (present := _made_by_in(folder)) != spec and arrays_in(folder):
                 raise SetupError(f"{folder} holds features from {present or 'elsewhere'}; give --out another folder")
-            if wanted.frame_encoder and (present != spec or not (folder / _FRAME_ENCODER).is_file()):
+            if isinstance(spec, VideoFeatureSpec) and _frame_encoder_in(folder, spec) is None:
                 write_file(folder / _FRAME_ENCODER, wanted.frame_encoder)
             write_file(folder / DESCRIPTIONS[type(spec)], as_json(spec))
             self._described = True

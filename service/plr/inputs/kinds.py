@@ -1,8 +1,10 @@
 """The kinds of recording. A new kind is a class here and a place in `KINDS`; every interface then takes it."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, Any, Self
 
 import numpy as np
@@ -21,7 +23,8 @@ from plr.inputs.recording import NO_MODEL, ModelInput, NewModel, Recording, Rows
 from plr.inputs.signals.features import features_of, signal_spec_for, width_of
 from plr.inputs.signals.samples import Signal
 from plr.inputs.signals.table import NO_SIGNAL_HEADER, SIGNAL_ENDINGS, SignalTable, signal_tables
-from plr.inputs.video import choose_encoder, duration
+from plr.inputs.video.choice import choose_features
+from plr.inputs.video.frames import duration, frame_rate
 from plr.schemas.inputs import InputOptions
 from plr.schemas.models import PoseFeatureSpec, SignalFeatureSpec
 from plr.settings import Settings
@@ -101,15 +104,24 @@ class VideoRecording(Recording):
     """A video file."""
 
     part, route, endings = "video", "videos", tuple(f".{ending}" for ending in VIDEO_ENDINGS.split("|"))
-    settles, costly = ("rate", "encoder", "size"), True
+    settles, costly = ("rate", "see", "encoder", "size"), True
     always_nested = True
 
     def read(self, wanted: ModelInput) -> Rows:
+        with TemporaryFile() as out:
+            self.write_features(wanted, out)
+            return Rows(map_npy(out), wanted.video_spec().grid)
+
+    def write_features(self, wanted: ModelInput, out: IO[bytes]) -> None:
         with self.opened() as file:
-            return Rows(wanted.extractor.extract(file), wanted.video_spec().grid)
+            wanted.extractor.write(file, out)
 
     def model_input(self, new: NewModel) -> ModelInput:
-        spec, graph = choose_encoder(new.options, self.options.rate, new.export_encoder)
+        fps = None
+        # A file that cannot be read is named when its turn comes.
+        with suppress(InputError), self.opened() as file:
+            fps = frame_rate(file)
+        spec, graph = choose_features(new.options, self.options.rate, new.label_lengths_s, fps, new.export_encoder)
         return ModelInput(grid=spec.grid, made_by=spec, frame_encoder=graph, compute=Settings.load().compute)
 
     def describe(self, wanted: ModelInput) -> dict[str, float]:

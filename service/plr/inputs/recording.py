@@ -16,7 +16,8 @@ from plr.core.annotations import Video
 from plr.core.arrays import FloatArray, check_layout
 from plr.core.errors import InputError
 from plr.core.grid import GridRule, TimeGrid, rows_at
-from plr.inputs.video import THUMBNAILS, ExportEncoder, Extractor
+from plr.inputs.video.choice import MOTION_ALONE, ExportEncoder
+from plr.inputs.video.extractor import Extractor
 from plr.schemas.inputs import FeatureOptions, InputOptions, flag_of
 from plr.schemas.models import FeatureSpec, ModelInfo, PoseFeatureSpec, SignalFeatureSpec, VideoFeatureSpec
 from plr.settings import Compute
@@ -52,7 +53,7 @@ class ModelInput:
 
     def video_spec(self) -> VideoFeatureSpec:
         if self.no_model:
-            return THUMBNAILS
+            return MOTION_ALONE
         if not isinstance(self.made_by, VideoFeatureSpec):
             raise InputError("this model does not take videos; train it on videos, or on the output of plr extract")
         return self.made_by
@@ -77,7 +78,7 @@ class NewModel:
 
     options: FeatureOptions
     export_encoder: ExportEncoder
-    # The lengths of its labels, from which a signal's rows take their rate.
+    # The lengths of its labels, from which the rows of a signal or a video take their rate.
     label_lengths_s: FloatArray = field(default_factory=lambda: np.empty(0))
     keeps_samples: bool = False
     # All its recordings, for what one of them cannot show.
@@ -142,6 +143,10 @@ class Recording:
 
     def read(self, wanted: ModelInput) -> Rows:
         raise NotImplementedError
+
+    def write_features(self, wanted: ModelInput, out: IO[bytes]) -> None:
+        """As an .npy file."""
+        np.save(out, self.features(wanted).values)
 
     def model_input(self, new: NewModel) -> ModelInput:
         """What a model takes that is trained on recordings like this one."""
@@ -240,7 +245,7 @@ def _lacking(rule: GridRule, given: bool) -> str:
 def _check_made_alike(found: MadeBy | None, wanted: MadeBy | None) -> None:
     """Of a video's features, only the rate may differ: they are resampled."""
     if isinstance(found, VideoFeatureSpec) and isinstance(wanted, VideoFeatureSpec):
-        alike = (found.graph, found.size) == (wanted.graph, wanted.size)
+        alike = (found.graph, found.size, found.motion) == (wanted.graph, wanted.size, wanted.motion)
     else:
         alike = not found or not wanted or found == wanted
     if not alike:

@@ -1,7 +1,7 @@
 """What a caller says about recordings and their files, and what the store says about an upload."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
@@ -103,6 +103,9 @@ class InputOptions(ExtractOptions):
 class FeatureOptions(Strict):
     """How a new model's features are made."""
 
+    see: Literal["both", "motion", "appearance"] | None = option(
+        "both|motion|appearance", "What is read from videos. motion needs no encoder and no download. Default: both."
+    )
     encoder: str | None = option("NAME", f"A Hugging Face name, a folder or an .onnx file. Default: {DEFAULT_ENCODER}.")
     size: int | None = option("PIXELS", f"Of the encoder's pictures. Default: {DEFAULT_SIZE}.", ge=8, le=2048)
     channels: str | None = option("A,B,C", "A signal's columns. Default: all numbers but times, labels and ids.")

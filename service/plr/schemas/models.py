@@ -1,8 +1,9 @@
 """What a model says about itself: how its features are made, and what training measured."""
 
-from typing import Any, Literal
+from operator import not_
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from plr.core.errors import quoted
 from plr.core.grid import GridRule, TimeGrid
@@ -11,18 +12,35 @@ from plr.core.grid import GridRule, TimeGrid
 class VideoFeatureSpec(BaseModel, frozen=True, extra="forbid"):
     """How features are made from a video."""
 
-    encoder: str
-    size: int = Field(ge=8, le=2048, description="Pixels a side of the frames that the encoder gets.")
+    # These three are null where there is no encoder. The last is the SHA-256 of its ONNX graph.
+    encoder: str | None
+    size: int | None = Field(ge=8, le=2048, description="Pixels a side of the pictures that the encoder gets.")
     rate: float = Field(gt=0, le=240)
-    # The SHA-256 of the encoder's ONNX graph.
-    graph: str = Field(pattern="^[0-9a-f]{64}$")
+    graph: str | None = Field(pattern="^[0-9a-f]{64}$")
+    # The version of the motion features, which rises with any change to them. At 0 there are none, and the encoder
+    # sees the whole frame of every row.
+    motion: Literal[0, 1] = Field(default=0, exclude_if=not_)
+    rows_a_picture: int = Field(default=1, ge=1, le=240, exclude_if=lambda rows: rows == 1)
+
+    @model_validator(mode="after")
+    def _sees_something(self) -> Self:
+        if len({part is None for part in (self.encoder, self.size, self.graph)}) > 1 or not (self.motion or self.graph):
+            raise ValueError("give encoder, size and graph together, or motion alone")
+        return self
 
     @property
     def grid(self) -> TimeGrid:
         return TimeGrid.at(self.rate)
 
+    @property
+    def families(self) -> dict[str, slice]:
+        """The columns of each kind of feature."""
+        own = {"motion": slice(0, 81), "scene": slice(81, 133)} if self.motion else {}
+        return own | ({"appearance": slice(133 * self.motion, None)} if self.encoder else {})
+
     def __str__(self) -> str:
-        return f"{self.encoder} at {self.size} pixels and {self.rate:g} rows a second"
+        parts = ["motion"] * self.motion + ([f"{self.encoder} at {self.size} pixels"] if self.encoder else [])
+        return f"{' and '.join(parts)}, at {self.rate:g} rows a second"
 
 
 class SignalFeatureSpec(BaseModel, frozen=True, extra="forbid"):
@@ -109,6 +127,9 @@ class Report(BaseModel):
     # A bundle's checksum covers every field that it was stored with.
     int8: dict[str, Any] | None = Field(default=None, description="What int8 cost, if an earlier plr measured it.")
     records: RecordReport | None = Field(default=None, description="Null with nothing held out.")
+    families: dict[str, float] = Field(
+        default={}, exclude_if=not_, description="The weight, from 0 to 1, that each family of a video's features got."
+    )
 
 
 class ModelInfo(BaseModel, validate_by_name=True, serialize_by_alias=True):

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 from cachetools import LRUCache, cached
@@ -21,10 +22,8 @@ from plr.core.errors import NotFoundError, quoted
 from plr.engine.manifest import CHUNK_ROWS
 from plr.engine.model import Model
 from plr.engine.untrained import Opened
-from plr.inputs.arrays import to_npy
 from plr.inputs.kinds import KINDS, ArrayRecording
 from plr.inputs.recording import MadeBy, Recording
-from plr.inputs.video import THUMBNAILS
 from plr.schemas.base import as_json
 from plr.schemas.inputs import GridOptions, InputOptions, StoredRecording
 from plr.store.blobs import Blobs, is_id
@@ -160,11 +159,11 @@ class Recordings:
         stored.kind.refuse_unused(options.given())
         # The features that plr makes are kept, if they lie on the model's own grid.
         as_uploaded = options == stored.description.options and options.offset is None
-        no_model_video = stored.kind.costly and model.input.no_model
-        if (stored.kind.costly or as_uploaded) and (grid := THUMBNAILS.grid if no_model_video else model.input.grid):
+        if grid := model.input.video_spec().grid if stored.kind.costly else as_uploaded and model.input.grid:
             if not self._blobs.exists(key := _features_key(stored, model)):
-                with self._blobs.open(stored.source) as file:
-                    self._blobs.write(key, to_npy(replace(recording, source=file).features(model.input).values))
+                with self._blobs.open(stored.source) as file, TemporaryFile() as made:
+                    replace(recording, source=file).write_features(model.input, made)
+                    self._blobs.write(key, made)
             recording = ArrayRecording(None).on_grid(grid)
         with self._blobs.open(key) as file:
             return model.opened(replace(recording, source=file))

@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from plr.core.arrays import MAX_ROWS, FloatArray, IntArray, as_features
 from plr.core.errors import InputError
-from plr.core.grid import MAX_RATE_GAP, TimeGrid
+from plr.core.grid import MAX_RATE_GAP, TimeGrid, rate_for_labels
 from plr.inputs.signals.samples import Signal
 from plr.schemas.base import parse
 from plr.schemas.models import SignalFeatureSpec
 
 DEFAULT_RATE = 2.5
 _RATES = (0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
-_ROWS_A_SEGMENT = 6
 _SPECTRUM_SECONDS = 2.0
 _BANDS = 6
 # The mean, the spread, the skew, two covariances, and the bands.
@@ -31,8 +30,7 @@ def signal_spec_for(
 ) -> SignalFeatureSpec:
     """For a new model. Without a `rate`, there are rows enough to resolve the short labels, and no more."""
     if rate is None:
-        short = np.quantile(label_lengths_s, 0.1) if len(label_lengths_s) else _ROWS_A_SEGMENT / DEFAULT_RATE
-        rate = next((rate for rate in _RATES if rate * short >= _ROWS_A_SEGMENT), _RATES[-1])
+        rate = rate_for_labels(label_lengths_s, _RATES) if len(label_lengths_s) else DEFAULT_RATE
     rate = min(rate, float(f"{signal.rate:.2g}"))
     fields = {"channels": signal.values.shape[1], "names": signal.names, "keeps_samples": keeps_samples}
     samples = max(round((sample_rate or signal.rate) / rate), 1)

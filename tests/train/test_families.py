@@ -1,0 +1,39 @@
+"""Training finds the family of a video's features that shows the classes, and leaves out the others."""
+
+import hashlib
+
+import numpy as np
+import pytest
+
+import clips
+import plr_train
+from plr.schemas.base import as_json
+from plr.schemas.models import VideoFeatureSpec
+
+
+def write_extracted(folder, shown_by):
+    """Each video has a look of its own, and noise in every column -> the labels' file"""
+    graph = hashlib.sha256(clips.write_colour_encoder(folder / "extraction.onnx").read_bytes()).hexdigest()
+    spec = VideoFeatureSpec(encoder="colours.onnx", size=16, rate=5, graph=graph, motion=1)
+    (folder / "extraction.json").write_bytes(as_json(spec))
+    rng, lines, columns = np.random.default_rng(0), ["video,start,end,label"], spec.families[shown_by]
+    signs = {label: rng.normal(size=333)[columns] for label in ("jump", "run")}
+    for number in range(4):
+        rows = rng.normal(size=(150, 333)) + 0.3 * rng.normal(size=333)
+        for start, end, label in clips.random_actions(number, 30):
+            rows[round(5 * start) : round(5 * end), columns] += 2 * signs[label]
+            lines.append(f"{number},{start},{end},{label}")
+        np.save(folder / f"{number}.npy", rows.astype(np.float32))
+    (labels := folder.parent / "labels.csv").write_text("\n".join(lines))
+    return labels
+
+
+@pytest.mark.parametrize("shown_by", ["motion", "appearance"])
+def test_only_the_family_that_shows_the_classes_is_used(tmp_path, shown_by):
+    (features := tmp_path / "features").mkdir()
+    quick = clips.QUICK | {"steps": 2, "edge_steps": 20}
+
+    report = plr_train.train(write_extracted(features, shown_by), features, tmp_path / "model", **quick).report
+
+    assert report.families == {"motion": 0, "scene": 0, "appearance": 0} | {shown_by: 1}
+    assert plr_train.load_weights(tmp_path / "model").encoder.encoder.projection.shape[0] == 333
