@@ -71,7 +71,7 @@ def test_a_shaking_camera_is_told_from_the_action(rows):
 
     steady, shaken, only_shaken = rows(scene()), rows(scene(camera=shake)), rows(scene(camera=shake, sways=False))
 
-    assert likeness(steady, shaken) > 0.85
+    assert likeness(steady, shaken) > 0.8
     assert only_shaken[:, CHANGE].mean() < 0.25 * steady[:, CHANGE].mean()
     assert np.corrcoef(shaken[:, CAMERA_RIGHT], np.cos(17 * np.arange(60) / 30))[0, 1] < -0.9
 

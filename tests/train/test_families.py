@@ -7,6 +7,9 @@ import pytest
 
 import clips
 import plr_train
+from plr.core.grid import TimeGrid
+from plr.engine.bundle import read_manifest
+from plr_train.advice import what_to_try
 from plr.schemas.base import as_json
 from plr.schemas.models import VideoFeatureSpec
 
@@ -33,7 +36,20 @@ def test_only_the_family_that_shows_the_classes_is_used(tmp_path, shown_by):
     (features := tmp_path / "features").mkdir()
     quick = clips.QUICK | {"steps": 2, "edge_steps": 20}
 
-    report = plr_train.train(write_extracted(features, shown_by), features, tmp_path / "model", **quick).report
+    spec = plr_train.train(write_extracted(features, shown_by), features, tmp_path / "model", **quick)
 
-    assert report.families == {"motion": 0, "scene": 0, "appearance": 0} | {shown_by: 1}
+    assert spec.report.families == {"motion": 0, "scene": 0, "appearance": 0} | {shown_by: 1}
     assert plr_train.load_weights(tmp_path / "model").encoder.encoder.projection.shape[0] == 333
+
+
+def test_a_poor_result_comes_with_what_to_try(footage):
+    spec = read_manifest(footage.model)
+
+    def tips(moves_edges, rate=spec.grid.rate):
+        report = spec.report.model_copy(update={"moves_edges": moves_edges})
+        return " ".join(what_to_try(spec.model_copy(update={"report": report, "grid": TimeGrid.at(rate)})))
+
+    assert not tips(True)
+    assert "Label more recordings, above all with 'run'" in tips(False)
+    assert "--rate" not in tips(False)
+    assert "train on the videos with --rate 1." in tips(False, 0.5)

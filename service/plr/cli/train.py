@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import plr_train
 from plr.cli.options import Changes, Features, ModelOut, parse_changes
-from plr.cli.terminal import print_table, progress_bar
+from plr.cli.terminal import print_table, printable, progress_bar
 from plr.core.annotations import Video
 from plr.core.errors import InputError, PlrError, quoted
 from plr.engine.manifest import ModelSpec
@@ -17,6 +17,7 @@ from plr.inputs.kinds import PoseRecording
 from plr.inputs.recording import NewModel
 from plr.refiner import Refiner
 from plr.schemas.inputs import ExtractOptions, FeatureOptions, InputOptions, TrainingSelection
+from plr_train.advice import what_to_try
 from plr_train.train import export_frame_encoder
 
 log = logging.getLogger(__name__)
@@ -112,8 +113,12 @@ def print_report(spec: ModelSpec) -> None:
         log.warning("Confidence is not calibrated: that takes held-out videos whose classes other videos also show.")
     if records := report.records:
         print(f"Records: F1 {records.micro_f1:.2f}, matched IoU {records.matched_iou:.2f}.")
+    if report.families:
+        print("Weights of the features:", ", ".join(f"{name} {weight:g}" for name, weight in report.families.items()))
     if not report.moves_edges:
         log.warning(
             "On held-out videos the features gave no reliable evidence on edges, so this model refines as plr does "
-            "with no model; label more videos, or check the features and their rate."
+            "with no model."
         )
+    if tips := what_to_try(spec):
+        print("\nTo do better:", *(f"- {printable(tip)}" for tip in tips), sep="\n")
