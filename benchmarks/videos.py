@@ -14,10 +14,12 @@ from types import SimpleNamespace
 import av
 import cv2
 import numpy as np
+from matplotlib.figure import Figure
 
 from cases import ERRORS, THRESHOLDS, Labelled, train
 from plr import Refiner
 from plr.core.annotations import Segment, Video, in_subset, spans_of
+from plr.core.segments import tiou
 from plr.formats.files import read_annotations
 from plr.inputs.kinds import VideoRecording
 from plr.metrics.refinement import roughen
@@ -89,6 +91,30 @@ def measure(refiner, files, truth):
     return ", ".join(figures)
 
 
+def draw(refiner, files, truth, path):
+    """The video whose gain is the median one."""
+    opened = {name: refiner.opened(VideoRecording(file)) for name, file in files.items()}
+    cases = []
+    for item in list(roughened(truth, opened, "rough-20"))[: len(truth)]:
+        candidates = [(*span, label) for span, label in zip(item.rough.tolist(), item.labels, strict=True)]
+        cases.append((item, spans_of(refiner.refine(opened[item.name], candidates).segments)))
+    cases.sort(key=lambda case: np.mean(tiou(case[0].true, case[1]) - tiou(case[0].true, case[0].rough)))
+    item, refined = cases[len(cases) // 2]
+    figure = Figure(figsize=(8, 2), layout="constrained")
+    axes, rows = figure.subplots(), {"as given": item.rough, "refined": refined, "GolfDB's labels": item.true}
+    for row, spans in enumerate(rows.values()):
+        for number, ((start, end), label) in enumerate(zip(spans, item.labels, strict=True)):
+            axes.barh(row, end - start, 0.6, start, color=f"C{number}", alpha=0.7, label=None if row else label)
+    axes.vlines(item.true, -0.5, 2.5, "black", "dotted", linewidth=0.8)
+    names = [
+        name if own is item.true else f"{name}, tIoU {tiou(item.true, own).mean():.2f}" for name, own in rows.items()
+    ]
+    axes.set(yticks=range(3), yticklabels=names, ylim=(2.5, -0.5), xlabel="seconds")
+    axes.set_xlim(min(map(np.min, rows.values())) - 0.1, max(map(np.max, rows.values())) + 0.1)
+    figure.legend(loc="outside upper center", ncols=len(item.labels), frameon=False)
+    figure.savefig(path, dpi=110)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -97,6 +123,7 @@ def main():
     parser.add_argument("--on", choices=["test", "dev"], default="test")
     parser.add_argument("--changes", nargs="+", choices=CHANGES, default=list(CHANGES))
     parser.add_argument("--model", type=Path, help="score this one in place of training")
+    parser.add_argument("--picture", type=Path, help="draws one video's labels before and after")
     parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work" / "videos")
     arguments = parser.parse_intermixed_args()
     data, ids = arguments.data, (arguments.data / "labelled-12.txt").read_text().split()
@@ -112,6 +139,8 @@ def main():
         print(f"  {change:<9} {measure(Refiner.load(model), files, truth)}", flush=True)
         if change == "none":
             print(f"  no model  {measure(Refiner(), files, truth)}", flush=True)
+            if arguments.picture:
+                draw(Refiner.load(model), files, truth, arguments.picture)
 
 
 if __name__ == "__main__":

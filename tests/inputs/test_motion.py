@@ -13,6 +13,7 @@ from clips import write_colour_encoder, write_video
 from plr.inputs.video import motion_rows
 from plr.inputs.video.choice import MOTION_ALONE, choose_features
 from plr.inputs.video.extractor import Extractor
+from plr.inputs.video.motion import mirrored
 from plr.schemas.inputs import FeatureOptions
 from plr.settings import Compute
 
@@ -29,7 +30,7 @@ def scene(at=(80, 80), camera=lambda time: (0, 0), wall=lambda time: 0, sways=Tr
     walls, figure = [texture(seed, 320) // 2 + 120 * seed for seed in (0, 1)], texture(2, 48)
 
     def picture(time):
-        x, y = at[0] + 48 + sways * round(15 - abs(30 * (time % 1) - 15)), at[1] + 48
+        x, y = at[0] + 48 + sways * int(15.01 - abs(30 * (time % 1) - 15)), at[1] + 48
         whole = walls[wall(time)].copy()
         whole[y : y + 48, x : x + 48] = figure
         return cv2.warpAffine(whole, np.column_stack([np.eye(2), np.add(camera(time), -48)]), (224, 224))
@@ -76,13 +77,29 @@ def test_a_shaking_camera_is_told_from_the_action(rows):
     assert np.corrcoef(shaken[:, CAMERA_RIGHT], np.cos(17 * np.arange(60) / 30))[0, 1] < -0.9
 
 
+def test_mirrored_features_are_those_of_the_mirrored_video(rows):
+    picture = scene(at=(30, 90), camera=lambda time: (20 * time, 0))
+
+    plain, flipped = rows(picture), rows(lambda time: picture(time)[:, ::-1].copy())
+
+    assert abs(mirrored(plain) - flipped).mean(axis=0).max() < 0.15 < abs(plain - flipped).mean(axis=0).max() / 4
+    assert np.array_equal(mirrored(mirrored(plain)), plain)
+
+
+def test_a_frozen_picture_is_still(tmp_path):
+    found = extracted(write_video(tmp_path / "v.mp4", [*np.arange(10) / 30, 2, 2.03], scene()))
+
+    assert found[:10, CHANGE].min() > 0.5
+    assert not found[12:59, CHANGE].any()
+
+
 def test_a_cut_is_marked_and_is_no_motion(rows):
     def picture(time):
         return texture(int(time > 0.99), 224)
 
     found = rows(picture)
 
-    assert np.flatnonzero(found[:, CUT]).tolist() == [29, 30]
+    assert np.flatnonzero(found[:, CUT]).tolist() == [30]
     assert found[:, CHANGE].max() < 0.2 * rows(scene())[:, CHANGE].mean()
 
 

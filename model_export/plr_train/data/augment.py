@@ -38,6 +38,8 @@ def draw_view(video: LabelledVideo, options: Options, rng: np.random.Generator) 
         if kept.any():
             break
     features, grid = resize(video.read(first, taken), TimeGrid(1.0, first), max(1, round(taken * scale)))
+    if video.mirror and rng.random() < 0.5:
+        features = video.mirror(features)
     kept &= spans[:, 1] > spans[:, 0]
     return View(features, grid.to_rows(spans[kept]), video.labels[kept], (video.weights * kept)[kept])
 

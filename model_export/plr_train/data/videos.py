@@ -1,6 +1,6 @@
 """Training videos, whose features stay on disk until they are needed, and the folds in which they are held out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -30,6 +30,8 @@ class LabelledVideo:
     resampled_rows: int | None = None
     # [G], the loss weights of pseudo-labels; 0 marks a doubtful span.
     weights: FloatArray | float = 1.0
+    # Set if half of its views are to be seen as in a mirror.
+    mirror: Callable[[FloatArray], FloatArray] | None = None
 
     def read(self, start: int = 0, count: int | None = None) -> FloatArray:
         """Float32 rows. Only those asked for are read from the disk."""

@@ -1,11 +1,11 @@
-"""How much a model is to use each family of a video's features: motion, scene and appearance.
+"""How much a model is to use each family of a video's features, and whether it learns from mirror images too.
 
 With few labels, a network learns from hundreds of appearance values who is in the picture, and not what they do. So
 those are cut down to their main directions, and a family is let in only as far as it helps on held-out videos.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from plr.core.arrays import FloatArray
 from plr_train.data.dataset import Dataset
-from plr_train.data.videos import without
+from plr_train.data.videos import LabelledVideo, without
 from plr_train.model import Normaliser
 from plr_train.refiner.evidence import RowNet, class_shares
 from plr_train.stages.edge_fit import optimise, row_loss, whole_video_batch
@@ -30,37 +30,61 @@ _Blend = Mapping[str, _Use]
 _MOTION: _Blend = {"motion": (None, 1.0)}
 # Each use is tried if the one before it has helped.
 _STEPS_UP: dict[str, list[_Use]] = {"appearance": [(32, 0.3), (32, 1.0), (128, 1.0)], "scene": [(16, 0.3), (16, 1.0)]}
-# Trials that differ in nothing that matters score about this far apart.
-_LEAST_GAIN = 0.005
+# Trials that differ in nothing that matters score about this far apart. The scene has to gain more: held-out videos
+# often share a room with the others, and new ones may not.
+_LEAST_GAIN, _LEAST_SCENE_GAIN = 0.01, 0.02
 _TRIAL_STEPS, _VIDEOS_A_FOLD = 120, 12
 # The main directions are found in this many videos, and this many rows of each. Most of each video's mean is taken
 # away first, as what changes within a video says more about actions than what differs between videos.
 _SAMPLED_VIDEOS, _SAMPLED_ROWS, _OWN_MEAN_SHARE = 128, 64, 0.7
 
 
-def weigh_families(training: Training) -> tuple[Training, dict[str, float]]:
-    """-> the training with its dataset's `projection` set, and the weights. They are chosen once, and then kept."""
+def weigh_families(training: Training) -> tuple[Training, dict[str, float], bool]:
+    """-> the training as it is to go on, the weights, and whether it mirrors. They are chosen once, and then kept."""
     dataset = training.dataset
     if not dataset.video_spec or not dataset.video_spec.motion:
-        return training, {}
+        return training, {}, False
     if not (state := training.run.load("families")):
-        families = dataset.video_spec.families
-        project = _projector(dataset, families)
-        if len(training.folds) > 1:
-            blend = _best_blend(families, lambda blend: _held_out_overlap(training, project(blend), blend))
-        else:
-            blend = {**_MOTION, **{name: _STEPS_UP[name][0] for name in families.keys() & {"appearance"}}}
-        weights = {f"weights.{name}": torch.tensor(blend.get(name, (0, 0.0))[1]).double() for name in families}
-        training.run.save("families", state := {"projection": torch.from_numpy(project(blend)), **weights})
-    chosen = {name: round(float(weight), 3) for name, weight in sorted(part_of(state, "weights").items())}
-    return replace(training, dataset=replace(dataset, projection=state["projection"].numpy())), chosen
+        training.run.save("families", state := _choose(training, dataset.video_spec.families))
+    weights = {name: round(float(weight), 3) for name, weight in sorted(part_of(state, "weights").items())}
+    training = replace(training, dataset=replace(dataset, projection=state["projection"].numpy()))
+    return _mirrored(training) if state["mirrors"] else training, weights, bool(state["mirrors"])
 
 
-def _best_blend(families: Mapping[str, slice], score: Callable[[_Blend], float]) -> _Blend:
-    best, best_score = _MOTION, score(_MOTION)
+def _choose(training: Training, families: Mapping[str, slice]) -> dict[str, Tensor]:
+    project, mirrors = _projector(training.dataset, families), False
+    if len(training.folds) > 1:
+        plain, mirrored = (_held_out_overlap(t, project(_MOTION), _MOTION) for t in (training, _mirrored(training)))
+        # Mirroring is kept unless it harms, as new videos may well show the other side.
+        if mirrors := mirrored > plain - _LEAST_GAIN:
+            training = _mirrored(training)
+        start = mirrored if mirrors else plain
+        blend = _best_blend(families, start, lambda blend: _held_out_overlap(training, project(blend), blend))
+    else:
+        blend = {**_MOTION, **{name: _STEPS_UP[name][0] for name in families.keys() & {"appearance"}}}
+    weights = {f"weights.{name}": torch.tensor(blend.get(name, (0, 0.0))[1]) for name in families}
+    return {"projection": torch.from_numpy(project(blend)), "mirrors": torch.tensor(mirrors), **weights}
+
+
+def _mirrored(training: Training) -> Training:
+    # OpenCV is slow to import.
+    from plr.inputs.video.motion import mirrored
+
+    def each(videos: Sequence[LabelledVideo]) -> list[LabelledVideo]:
+        return [replace(video, mirror=mirrored) for video in videos]
+
+    dataset = replace(
+        training.dataset, videos=each(training.dataset.videos), unlabelled=each(training.dataset.unlabelled)
+    )
+    return replace(training, dataset=dataset, folds=list(map(each, training.folds)))
+
+
+def _best_blend(families: Mapping[str, slice], motion_score: float, score: Callable[[_Blend], float]) -> _Blend:
+    best, best_score = _MOTION, motion_score
     for name, uses in _STEPS_UP.items():
+        least = _LEAST_SCENE_GAIN if name == "scene" else _LEAST_GAIN
         for use in uses if name in families else ():
-            if (found := score(blend := {**best, name: use})) < best_score + _LEAST_GAIN:
+            if (found := score(blend := {**best, name: use})) < best_score + least:
                 break
             best, best_score = blend, found
     still = {name: use for name, use in best.items() if name != "motion"}

@@ -55,7 +55,7 @@ def train_run(dataset: Dataset, options: Options, runs: Path, device: Device, pr
 
 
 def _train_stages(training: Training) -> ModelSpec:
-    training, families = weigh_families(training)
+    training, families, mirrors = weigh_families(training)
     dataset, config, device = training.dataset, training.run.config, training.device
     options, spec = config.options, config.spec
     learner = training.fit("detector", Trainer(dataset, Schedule.plan(dataset, options), device))
@@ -88,7 +88,8 @@ def _train_stages(training: Training) -> ModelSpec:
     for_confidence = hold_out_for_confidence(training, final, len(sure), fold_edges)
     training.progress("calibration", 0, 1, "")
     spec = calibrate(for_edges, for_confidence, spec)
-    return spec.model_copy(update={"report": spec.report and spec.report.model_copy(update={"families": families})})
+    report = spec.report and spec.report.model_copy(update={"families": families, "mirrors": mirrors})
+    return spec.model_copy(update={"report": report})
 
 
 def _with_evidence_scale(

@@ -114,7 +114,8 @@ def print_report(spec: ModelSpec) -> None:
     if records := report.records:
         print(f"Records: F1 {records.micro_f1:.2f}, matched IoU {records.matched_iou:.2f}.")
     if report.families:
-        print("Weights of the features:", ", ".join(f"{name} {weight:g}" for name, weight in report.families.items()))
+        weights = ", ".join(f"{name} {weight:g}" for name, weight in report.families.items())
+        print(f"Weights of the features: {weights}. Mirror images were {'used' if report.mirrors else 'not used'}.")
     if not report.moves_edges:
         log.warning(
             "On held-out videos the features gave no reliable evidence on edges, so this model refines as plr does "

@@ -130,6 +130,7 @@ class Report(BaseModel):
     families: dict[str, float] = Field(
         default={}, exclude_if=not_, description="The weight, from 0 to 1, that each family of a video's features got."
     )
+    mirrors: bool = Field(default=False, exclude_if=not_, description="Whether it also learnt from mirrored videos.")
 
 
 class ModelInfo(BaseModel, validate_by_name=True, serialize_by_alias=True):

@@ -152,6 +152,24 @@ def describe(fields: FloatArray, boxes: Boxes) -> FloatArray:
     return np.hstack([part.reshape(len(fields), -1) for part in (_root(in_all), _root(by_part), places, _root(flows))])
 
 
+def mirrored(rows: FloatArray) -> FloatArray:
+    """Rows that begin with `describe`, `colours` and a step's camera, as a mirror would show the video."""
+    down, across = _BOX_PARTS
+    widths = [2, len(_DIRECTIONS), 3 * down * across, 5, 6, 3 * _COLOUR_CELLS**2, 4]
+    totals, directions, parts, places, flows, colours, camera, rest = np.split(rows, np.cumsum(widths), axis=1)
+    turned = [
+        totals,
+        np.roll(directions[:, ::-1], len(_DIRECTIONS) // 2 + 1, axis=1),
+        parts.reshape(-1, 3, down, across)[..., ::-1] * np.reshape([1, -1, 1], (3, 1, 1)),
+        places * [-1, 1, 1, 1, -1],
+        flows * [-1, 1, -1, 1, -1, 1],
+        colours.reshape(-1, _COLOUR_CELLS, _COLOUR_CELLS, 3)[:, :, ::-1],
+        camera * [-1, 1, 1, 1],
+        rest,
+    ]
+    return np.concatenate([part.reshape(len(rows), part[0].size) for part in turned], axis=1, dtype=np.float32)
+
+
 def _parts(offsets: FloatArray, count: int) -> FloatArray:
     """Each cell's offset [N, cells], from -1 to 1 inside the box -> its weight in each part's mean [N, count, cells]"""
     middles = ((np.arange(count, dtype=np.float32) + 0.5) * 2 / count - 1)[:, None]

@@ -56,16 +56,18 @@ def motion_parts(spec: VideoFeatureSpec, video: IO[bytes]) -> Generator[Part, No
 
 
 def _moments(spec: VideoFeatureSpec, video: IO[bytes], each_row: int) -> Generator[_Moment, None, None]:
-    """A frame has the mean of the step that leads to it and the one that leads on, for as long as it is shown."""
-    step_in = None
-    for frame, following in pairwise(chain(_frames(spec, video, each_row), [None])):
-        assert frame
-        step_out = following and motion.step(frame.grey, following.grey, following.begins_s - frame.begins_s)
-        steps = [step for step in (step_in, step_out) if step] or [motion.STILL]
-        field, camera = (np.mean(parts, axis=0) for parts in zip(*steps, strict=True))
-        scene, step_in = np.concatenate([frame.colours, camera]), step_out
-        for number in frame.moments:
-            yield _Moment(field, scene, None if number % (each_row * spec.rows_a_picture) else frame.large)
+    """A frame has the step that leads to it, which is sharper than a mean with the next. The first has the next."""
+    frames, rate = _frames(spec, video, each_row), spec.rate * each_row
+    first = list(islice(frames, 2))
+    pairs = pairwise(chain(first, frames))
+    for frame, before, after in chain([(first[0], first[0], first[-1])], ((b, a, b) for a, b in pairs)):
+        seconds = after.begins_s - before.begins_s
+        step = motion.step(before.grey, after.grey, seconds)
+        for place, number in enumerate(frame.moments):
+            # A picture that stays for longer than its step took has frozen.
+            field, camera = step if place <= 1.5 * seconds * rate else motion.STILL
+            looked_at = None if number % (each_row * spec.rows_a_picture) else frame.large
+            yield _Moment(field, np.concatenate([frame.colours, camera]), looked_at)
 
 
 def _frames(spec: VideoFeatureSpec, video: IO[bytes], each_row: int) -> Iterator[_Frame]:
