@@ -8,7 +8,7 @@ import numpy as np
 from plr.core.grid import TimeGrid
 from plr.engine.bundle import Bundle
 from plr.formats.options import FormatOptions
-from plr.labelling.output import Output
+from plr.formats.output import Output
 
 GRID, CLASSES = TimeGrid(7.5, 8 / 30), [f"class {index}" for index in range(20)]
 WIDTHS = {"thumos14": 2048, "small": 64}

@@ -45,7 +45,9 @@ def workspace(tmp_path_factory):
     write_annotations(folder / "rough.csv", rough)
     for name in ("truth.csv", "records.csv"):
         write_annotations(folder / name, {name: labels[name] for name in rough})
-    write_annotations(folder / "found.csv", rough)
+    for name in ("found.csv", "first.csv"):
+        write_annotations(folder / name, rough)
+    shutil.copy(folder / "truth.csv", folder / "second.csv")
     write_annotations(folder / "labels.csv", dict(list(labels.items())[:2]))
     (folder / "ids.txt").write_text("\n".join(rough))
     shutil.copy(folder / "features" / "test_00.npy", folder / "video.npy")
@@ -100,6 +102,7 @@ def test_the_examples_run(page, workspace, cli, tmp_path, monkeypatch):
             else:
                 settings = SHORT + ["filters=2"] * ("windows" in words)
                 words += [f"--set={setting}" for setting in settings] * (words[0] == "train")
+                words += ["--steps=2"] * (words[0] == "clean")
                 words += ["--encoder", "colours.onnx"] * (words[0] in ("train", "extract") and "videos" in words)
                 assert (program, cli(*words).error) == ("plr", None), text
 

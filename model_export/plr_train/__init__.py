@@ -1,15 +1,16 @@
-"""Trains the detector and refiner with torch, and exports them as an ONNX bundle."""
+"""Trains the detector and refiner with torch, and exports them as an ONNX bundle. Also cleans sets of labels."""
 
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from plr_train.cleaning.clean import clean
 from plr_train.train import train
 
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["load_weights", "train"]
+__all__ = ["clean", "load_weights", "train"]
 
 
 def load_weights(run: str | os.PathLike[str]) -> "nn.Module":

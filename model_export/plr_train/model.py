@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from plr.core.arrays import FloatArray
 from plr.engine.network import Edges, Proposed, Query, Refined
 from plr.schemas.models import SignalFeatureSpec
+from plr_train.data.dataset import Dataset
 from plr_train.detectors.actionformer import ActionFormer
 from plr_train.detectors.base import Detector
 from plr_train.detectors.bmn import Bmn
@@ -92,6 +93,14 @@ class Learner(nn.Module):
         self.options, self.encoder = options, Encoder(feature_width, options, projection)
         self.detector = DETECTORS[options.detector](classes, options, signal_spec)
         self.region = RegionHead(classes, options)
+
+    @classmethod
+    def for_dataset(cls, dataset: Dataset, options: Options) -> "Learner":
+        """Untrained, but with the data's normalisation."""
+        learner = cls(len(dataset.mean), len(dataset.classes), options, dataset.signal_spec, dataset.projection)
+        learner.encoder.mean.copy_(torch.from_numpy(dataset.mean))
+        learner.encoder.std.copy_(torch.from_numpy(dataset.std))
+        return learner
 
 
 class _EncoderWithEvidence(nn.Module):

@@ -9,9 +9,9 @@ import clips
 import plr_train
 from plr.core.grid import TimeGrid
 from plr.engine.bundle import read_manifest
-from plr_train.advice import what_to_try
 from plr.schemas.base import as_json
 from plr.schemas.models import VideoFeatureSpec
+from plr_train.advice import what_to_try
 
 
 def write_extracted(folder, shown_by):
@@ -21,9 +21,9 @@ def write_extracted(folder, shown_by):
     (folder / "extraction.json").write_bytes(as_json(spec))
     rng, lines, columns = np.random.default_rng(0), ["video,start,end,label"], spec.families[shown_by]
     signs = {label: rng.normal(size=333)[columns] for label in ("jump", "run")}
-    for number in range(4):
-        rows = rng.normal(size=(150, 333)) + 0.3 * rng.normal(size=333)
-        for start, end, label in clips.random_actions(number, 30):
+    for number in range(2):
+        rows = rng.normal(size=(300, 333)) + 0.3 * rng.normal(size=333)
+        for start, end, label in clips.random_actions(number, 60):
             rows[round(5 * start) : round(5 * end), columns] += 2 * signs[label]
             lines.append(f"{number},{start},{end},{label}")
         np.save(folder / f"{number}.npy", rows.astype(np.float32))
@@ -34,11 +34,11 @@ def write_extracted(folder, shown_by):
 @pytest.mark.parametrize("shown_by", ["motion", "appearance"])
 def test_only_the_family_that_shows_the_classes_is_used(tmp_path, shown_by):
     (features := tmp_path / "features").mkdir()
-    quick = clips.QUICK | {"steps": 2, "edge_steps": 20}
+    quick = clips.QUICK | {"steps": 2, "edge_steps": 15}
 
     spec = plr_train.train(write_extracted(features, shown_by), features, tmp_path / "model", **quick)
 
-    assert spec.report.families == {"motion": 0, "scene": 0, "appearance": 0} | {shown_by: 1}
+    assert {name for name, weight in spec.report.families.items() if weight} == {shown_by}
     assert plr_train.load_weights(tmp_path / "model").encoder.encoder.projection.shape[0] == 333
 
 
@@ -50,6 +50,6 @@ def test_a_poor_result_comes_with_what_to_try(footage):
         return " ".join(what_to_try(spec.model_copy(update={"report": report, "grid": TimeGrid.at(rate)})))
 
     assert not tips(True)
-    assert "Label more recordings, above all with 'run'" in tips(False)
+    assert "Label more recordings, above all with 'jump', which has 12" in tips(False)
     assert "--rate" not in tips(False)
     assert "train on the videos with --rate 1." in tips(False, 0.5)

@@ -54,6 +54,8 @@ class Dataset:
     # Their names, where they came from tables with a header.
     columns: tuple[str, ...] = ()
     grid_rule: GridRule | None = None
+    # How far off the labels' edges are, as a share of their lengths.
+    label_error: float = 0.0
     # Set by the stage that weighs the families of a video's features.
     projection: FloatArray | None = None
 
@@ -65,6 +67,8 @@ def load_dataset(
     *,
     unlabelled: Annotations | None = None,
     resized: bool = False,
+    users: Mapping[str, str] | None = None,
+    need_classes: bool = True,
 ) -> Dataset:
     """A `resized` model stretches every video to one length itself, so videos keep their files' rows: any rate will
     do, and they are interpolated only once, as in the service.
@@ -83,14 +87,15 @@ def load_dataset(
     made_by = wanted.made_by
     extents = {name: shape.grid.extent(shape.rows) for name, shape in shapes.items()}
     unseen_s = 0.5 / grid.rate if isinstance(made_by, FeatureSpec) else 0.0
-    segments = _usable_segments(labelled, extents, unseen_s)
-    classes = sorted({str(segment.label) for video in segments.values() for segment in video})
+    segments = _usable_segments(labelled, extents, unseen_s, need_classes)
+    classes = sorted({segment.label or "" for video in segments.values() for segment in video})
 
     videos, moments, digest = [], [], hashlib.sha256(repr((grid, classes)).encode())
     for name, shape in shapes.items():
         seconds = spans_of(segments[name]).clip(*extents[name])
-        labels = np.array([classes.index(str(segment.label)) for segment in segments[name]], np.int64)
-        videos.append(_video(name, arrays[name].source, shape, model_rate, seconds, labels))
+        labels = np.array([classes.index(segment.label or "") for segment in segments[name]], np.int64)
+        video = _video(name, arrays[name].source, shape, model_rate, seconds, labels)
+        videos.append(replace(video, given=segments[name], user=(users or {}).get(name)))
         moments.append(_moments(_scan(videos[-1], width, digest.update)))
     mean, std = _pooled(np.array(moments), [shape.rows for shape in shapes.values()])
     wanted = replace(wanted, width=width)
@@ -152,8 +157,10 @@ def _video(
         rows = stored if model_rate is None else rows_at(model_rate, stored, grid)
     except InputError as error:
         raise InputError(f"video {name!r}: {error}, or give all one length with --set resize_rows=192") from None
-    spans = resized_grid(grid, stored, rows).to_rows(seconds)
-    return LabelledVideo(name, path, rows, spans, labels, resampled_rows=None if rows == stored else rows)
+    own = resized_grid(grid, stored, rows)
+    return LabelledVideo(
+        name, path, rows, own.to_rows(seconds), labels, resampled_rows=None if rows == stored else rows, grid=own
+    )
 
 
 def _scan(video: LabelledVideo, width: int | None, digest: Callable[[bytes | memoryview], None]) -> FloatArray:
@@ -163,8 +170,8 @@ def _scan(video: LabelledVideo, width: int | None, digest: Callable[[bytes | mem
         features = as_features(stored)
     for part in (video.name.encode(), features.data, video.spans.tobytes(), video.labels.tobytes()):
         digest(part)
-    if video.resampled_rows:
-        digest(str(video.resampled_rows).encode())
+    for fact in filter(None, (video.resampled_rows, video.user)):
+        digest(str(fact).encode())
     return features
 
 
@@ -180,7 +187,7 @@ def _pooled(moments: FloatArray, rows: list[int]) -> tuple[FloatArray, FloatArra
 
 
 def _usable_segments(
-    videos: Annotations, extents: Mapping[str, tuple[float, float]], unseen_s: float
+    videos: Annotations, extents: Mapping[str, tuple[float, float]], unseen_s: float, need_classes: bool
 ) -> dict[str, list[Segment]]:
     """The segments of each video in `extents`, less a few that are empty or outside it. Many such are refused.
 
@@ -193,7 +200,7 @@ def _usable_segments(
         duration = videos[name].duration
         for number, segment in enumerate(videos[name].segments or (), 1):
             where = f"video {name!r}: segment {number}"
-            if segment.label is None:
+            if segment.label is None and need_classes:
                 raise InputError(f"{where} has no label; training needs a class for every segment")
             try:
                 check_interval(segment.start, segment.end, (extent[0], extent[1] + unseen_s))

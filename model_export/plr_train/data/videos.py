@@ -1,7 +1,8 @@
 """Training videos, whose features stay on disk until they are needed, and the folds in which they are held out."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -30,6 +31,11 @@ class LabelledVideo:
     resampled_rows: int | None = None
     # [G], the loss weights of pseudo-labels; 0 marks a doubtful span.
     weights: FloatArray | float = 1.0
+    # Where its rows lie in seconds, and the labels that its spans were made from.
+    grid: TimeGrid = field(default_factory=lambda: TimeGrid.at(1))
+    given: Sequence[Segment] = ()
+    # Videos of one user are held out together.
+    user: str | None = None
     # Set if half of its views are to be seen as in a mirror.
     mirror: Callable[[FloatArray], FloatArray] | None = None
 
@@ -40,6 +46,10 @@ class LabelledVideo:
         if self.resampled_rows:
             return interpolate(stored, self.resampled_rows, taken)
         return np.array(stored[taken], np.float32, order="C")
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        return self.grid.extent(self.rows)
 
     def segments(self, grid: TimeGrid, classes: Sequence[str]) -> list[Segment]:
         spans = grid.to_seconds(self.spans).tolist()
@@ -63,15 +73,19 @@ def make_folds(videos: Sequence[LabelledVideo], classes: int) -> Folds:
     """Up to four groups, each with segments, over which every class is spread as evenly as it can be."""
     if sum(len(video.labels) > 0 for video in videos) == 1:
         videos = [piece for video in videos for piece in _pieces(video)]
-    count = min(_FOLDS, sum(len(video.labels) > 0 for video in videos))
+    by_user = defaultdict[str | int, list[LabelledVideo]](list)
+    apart = len({video.user for video in videos if len(video.labels)}) > 1
+    for number, video in enumerate(videos):
+        by_user[video.user if apart and video.user else number].append(video)
+    count = min(_FOLDS, sum(segment_count(group) > 0 for group in by_user.values()))
     folds: list[list[LabelledVideo]] = [[] for _ in range(count)]
     holds, segments = np.zeros((count, classes)), np.zeros(count)
-    for video in sorted(videos, key=lambda video: -len(video.labels)):
-        own = np.unique(video.labels)
+    for group in sorted(by_user.values(), key=lambda group: -segment_count(group)):
+        own = np.unique(np.concatenate([video.labels for video in group]))
         index = min(range(count), key=lambda i: (bool(folds[i]), holds[i, own].sum(), segments[i], len(folds[i])))
-        folds[index].append(video)
+        folds[index] += group
         holds[index, own] += 1
-        segments[index] += max(1, len(video.labels))
+        segments[index] += max(1, segment_count(group))
     return folds
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plr.core.errors import InputError, SetupError, missing_extra
+from plr.core.errors import InputError, SetupError
 from plr.runtime import open_session
 from plr.settings import Compute
 from plr_train.detectors.base import Signature

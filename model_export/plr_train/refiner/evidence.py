@@ -167,10 +167,16 @@ class CueNet(nn.Module):
         start, end = self.out(F.relu(x)).reshape(-1, 2, BINS).unbind(dim=1)
         return torch.stack([start, end.flip(-1)], dim=1)
 
-    def loss(self, cues: Tensor, wanted: Tensor, tolerance: Tensor) -> Tensor:
-        """wanted [M, 2], the true moves; tolerance [M]"""
+    def loss(self, cues: Tensor, wanted: Tensor, tolerance: Tensor, label_error: float = 0) -> Tensor:
+        """wanted [M, 2], the true moves as far as labels with this error show them; tolerance [M]"""
         offsets = torch.linspace(-REACH, REACH, BINS, device=cues.device)
         # With the prior in place, the network learns only what the prior does not already say.
         posterior = (self(cues) - (offsets / tolerance[:, None, None]) ** 2 / 2).log_softmax(dim=2)
+        if label_error:
+            # The chance of the label, and not of the edge. A network that learnt the first would be as blurred.
+            blurred = posterior[..., None] + (-(((offsets - offsets[:, None]) / label_error) ** 2) / 2).log_softmax(
+                dim=1
+            )
+            posterior = blurred.logsumexp(dim=2)
         nearest = F.relu(1 - (to_bin(wanted)[..., None] - to_bin(offsets)).abs())
         return -(posterior * nearest).sum(dim=2).mean()

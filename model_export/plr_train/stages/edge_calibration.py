@@ -77,7 +77,7 @@ def _with_shifted_features(item: HeldOut) -> HeldOut:
     return replace(item, video=replace(item.video, latent=shifted))
 
 
-def choose_evidence_scale(held: Sequence[HeldOut]) -> float:
+def choose_evidence_scale(held: Sequence[HeldOut], *, only_usual: bool = False) -> float:
     """The scale on edge evidence that refines best, or 0 if that evidence is not what helps."""
     if not (held := [item for item in held if len(item.labels)]):
         return 0.0
@@ -96,7 +96,7 @@ def choose_evidence_scale(held: Sequence[HeldOut]) -> float:
     drawn = [_rough_copies(held, error) for error in _ERRORS]
     # The usual scale stays, unless the few held-out videos clearly show better.
     best, merit = _USUAL_SCALE, scores(drawn, _USUAL_SCALE)
-    for scale in _OTHER_SCALES:
+    for scale in () if only_usual else _OTHER_SCALES:
         if _surely_above_zero((own := scores(drawn, scale)) - merit, 0.0005):
             best, merit = scale, own
     by_chance = scores([_rough_copies(list(map(_with_shifted_features, held)), error) for error in _ERRORS], best)

@@ -71,7 +71,11 @@ def train_edge_model(
             given *= max(len(pseudo_labelled) // (2 * len(given)), 1)
             loss = row_loss(net, normaliser, [*given, *pseudo_labelled], options, rng)
         else:
-            loss = _cue_loss(net, [draw for other in range(len(folds)) if other != index for draw in pool(other)])
+            loss = _cue_loss(
+                net,
+                [draw for other in range(len(folds)) if other != index for draw in pool(other)],
+                training.dataset.label_error,
+            )
         seed_torch(rng)
         if pseudo_labelled and isinstance(net, CueNet):
             # The row evidence has changed, and a second run over the same few edges would learn them by heart.
@@ -136,7 +140,7 @@ def _draw_cues(
     return draws
 
 
-def _cue_loss(net: nn.Module, draws: list[_Draw]) -> Callable[[], Tensor]:
+def _cue_loss(net: nn.Module, draws: list[_Draw], label_error: float) -> Callable[[], Tensor]:
     assert isinstance(net, CueNet)
     cues, wanted, tolerance = map(torch.cat, zip(*draws, strict=True))
 
@@ -147,7 +151,7 @@ def _cue_loss(net: nn.Module, draws: list[_Draw]) -> Callable[[], Tensor]:
         lot = torch.rand_like(x[:, :1, :1, :1])
         x = with_row_net_cues(x, torch.where(lot > 0.95, x.roll(1, dims=0), x) * (lot > 0.25))
         x = x * F.dropout(torch.ones_like(x[:, :, :1]), 0.25) + 0.1 * torch.randn_like(x)
-        return net.loss(x, wanted[picks], tolerance[picks])
+        return net.loss(x, wanted[picks], tolerance[picks], label_error)
 
     return loss
 

@@ -88,7 +88,9 @@ def _train_stages(training: Training) -> ModelSpec:
     for_confidence = hold_out_for_confidence(training, final, len(sure), fold_edges)
     training.progress("calibration", 0, 1, "")
     spec = calibrate(for_edges, for_confidence, spec)
-    report = spec.report and spec.report.model_copy(update={"families": families, "mirrors": mirrors})
+    report = spec.report and spec.report.model_copy(
+        update={"families": families, "mirrors": mirrors, "label_error": dataset.label_error}
+    )
     return spec.model_copy(update={"report": report})
 
 
@@ -102,7 +104,9 @@ def _with_evidence_scale(
     for index, member in fold_edges.items():
         held += hold_out(Model(learner, member), untested, training.folds, index)
     if "evidence_scale" not in state:
-        state["evidence_scale"] = torch.tensor(choose_evidence_scale(held), dtype=torch.float64)
+        state["evidence_scale"] = torch.tensor(
+            choose_evidence_scale(held, only_usual=bool(training.dataset.label_error)), dtype=torch.float64
+        )
         training.run.save(stage, state)
     calibration = spec.calibration.model_copy(update={"evidence_scale": float(state["evidence_scale"])})
     return spec.model_copy(update={"calibration": calibration}), held

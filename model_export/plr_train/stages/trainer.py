@@ -80,12 +80,10 @@ class Trainer:
         self.read_every = 1 if device.type == "cpu" else 16
         self.pseudo_labels = PseudoLabels.none()
         torch.manual_seed(options.seed)
-        learner = Learner(len(dataset.mean), len(dataset.classes), options, dataset.signal_spec, dataset.projection)
+        learner = Learner.for_dataset(dataset, options)
         if options.precision == "bfloat16":
             learner = with_half_precision(learner, torch.bfloat16)
         self.model = learner.to(device)
-        self.model.encoder.mean.copy_(torch.from_numpy(dataset.mean))
-        self.model.encoder.std.copy_(torch.from_numpy(dataset.std))
         if start:
             self.model.load_state_dict(start.state_dict())
         self.average = copy.deepcopy(self.model).eval().requires_grad_(False)

@@ -11,8 +11,8 @@ from plr.cli.options import Changes, FileOut, LabelFps, PolicyName, To, policy_f
 from plr.cli.terminal import print_table, progress_bar
 from plr.core.errors import InputError
 from plr.formats.options import FormatOptions
+from plr.formats.output import Output
 from plr.labelling.folder import Labelling
-from plr.labelling.output import Output
 from plr.labelling.remote import collect, upload_items, wait_for
 from plr.schemas.base import parse
 from plr.schemas.inputs import InputOptions, Selection

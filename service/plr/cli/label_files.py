@@ -12,7 +12,7 @@ from plr.cli.terminal import print_table, printable
 from plr.core.errors import InputError, quoted
 from plr.formats.files import label_files, read_annotations
 from plr.formats.options import FormatOptions
-from plr.labelling.output import Output
+from plr.formats.output import Output
 from plr.metrics.report import build_report
 from plr.schemas.inputs import ReportOptions, UploadOptions
 

@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from plr.cli.clean import clean
 from plr.cli.jobs import jobs
 from plr.cli.label import detect, records, refine
 from plr.cli.label_files import convert, evaluate
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, extract, train, export, refine, detect, records, evaluate, convert, serve, worker, doctor):
+for command in (demo, extract, train, export, refine, clean, detect, records, evaluate, convert, serve, worker, doctor):
     app.command()(with_options(command))
 app.add_typer(jobs, name="jobs")
 

@@ -17,8 +17,9 @@ from plr.inputs.kinds import PoseRecording
 from plr.inputs.recording import NewModel
 from plr.refiner import Refiner
 from plr.schemas.inputs import ExtractOptions, FeatureOptions, InputOptions, TrainingSelection
+from plr.schemas.tasks import Roughness
 from plr_train.advice import what_to_try
-from plr_train.train import export_frame_encoder
+from plr_train.data.loading import export_frame_encoder
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +55,11 @@ def extract(
 
 
 def train(
-    annotations: Annotated[Path, Argument(help="Labelled segments, in any format that plr convert reads.")],
+    labels: Annotated[list[Path], Argument(help="In any format that plr convert reads. Each is one person's work.")],
     features: Features,
     out: ModelOut,
     selection: TrainingSelection,
+    roughness: Roughness,
     inputs: InputOptions,
     making: FeatureOptions,
     detector: Annotated[str, Option(metavar="actionformer|bmn|windows")] = "actionformer",
@@ -69,12 +71,12 @@ def train(
 ) -> None:
     """Train a model and export it. The same command resumes a run that was stopped."""
     chosen = {"detector": detector, "method": method, "seed": seed, "preset": preset, "runs": runs}
-    options: dict[str, Any] = dict(selection) | dict(inputs) | dict(making) | chosen
+    options: dict[str, Any] = dict(selection) | dict(roughness) | dict(inputs) | dict(making) | chosen
     changed = parse_changes(changes)
     if own := changed.keys() & {*options, "labels", "features", "out"} - {"detector", "method", "seed"}:
         raise InputError(f"--set is for the options of a preset, and {quoted(own)} is none; see plr train --help")
     with progress_bar():
-        trained = plr_train.train(annotations, features, out, **options | changed)
+        trained = plr_train.train(labels, features, out, **options | changed)
     print_report(trained)
 
 
@@ -97,10 +99,12 @@ def print_report(spec: ModelSpec) -> None:
         print(f"\nRefining {report.segments} held-out segments:")
         rows = []
         for edges in report.edges:
-            name = f"{edges.error:.0%} error" if edges.error else "exact labels"
+            name = f"{edges.error:.0%} error" if edges.error else "as labelled"
             tious = f"{edges.tiou_before:.3f}", f"{edges.tiou_after:.3f}"
             rows.append([name, *tious, f"{edges.better:.0%}", f"{edges.worse:.0%}"])
         print_table(["", "tIoU before", "after", "better", "worse"], rows)
+    if report.label_error:
+        print(f"These figures are against refined rough labels, whose edges are still off by {report.label_error:.0%}.")
     if confidence := report.confidence:
         figures = {
             "calibration error": confidence.calibration_error,

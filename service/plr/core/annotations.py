@@ -50,13 +50,23 @@ class Video:
     origin: object = field(default=None, compare=False, repr=False)
     # Its file with the folders that a tool gave, where its id may be only the file's name.
     path: str | None = field(default=None, compare=False)
+    # Each person's own segments, where the file says whose they are. "" stands for nobody in particular.
+    by_person: Mapping[str, Sequence[Segment]] | None = field(default=None, compare=False, repr=False)
 
 
 Annotations = dict[str, Video]
+# Each person's videos, by their name.
+People = dict[str, Annotations]
 
 
 def spans_of(segments: Sequence[Segment]) -> FloatArray:
     return np.array([(segment.start, segment.end) for segment in segments], np.float64).reshape(-1, 2)
+
+
+def moved_to(segment: Segment, start: float, end: float) -> Segment:
+    """It says where it began, unless it does so already."""
+    began = {"original_start": segment.start, "original_end": segment.end}
+    return replace(segment, start=start, end=end, extra={**segment.extra, **began, **segment.extra})
 
 
 def only_labelled(annotations: Annotations) -> Annotations:
@@ -88,11 +98,18 @@ def without_ambiguous(annotations: Annotations, *, quiet: bool = False) -> Annot
 
 def leave_out_points(annotations: Annotations) -> Annotations:
     """Tools also mark instants, which have no edges to learn or to move. A video with no more is unlabelled."""
+
+    def intervals(segments: Sequence[Segment]) -> list[Segment]:
+        return [segment for segment in segments if segment.start != segment.end]
+
     kept, points = dict(annotations), Counter[str]()
     for name, video in annotations.items():
         if video.segments:
-            kept[name] = replace(video, segments=[s for s in video.segments if s.start != s.end] or None)
+            kept[name] = replace(video, segments=intervals(video.segments) or None)
             points.update(s.label or "no label" for s in video.segments if s.start == s.end)
+        if video.by_person:
+            each = {person: intervals(own) for person, own in video.by_person.items() if intervals(own) or not own}
+            kept[name] = replace(kept[name], by_person=each)
     if points:
         log.warning("Left out %d marks that are instants, not intervals: %s.", points.total(), quoted(points))
     if emptied := [name for name, video in annotations.items() if video.segments and not kept[name].segments]:

@@ -166,20 +166,25 @@ class Pipeline:
         if not calibration.evidence_scale:
             return untrained_rough(video, spans_s, labels, usual)
 
-        def read(rows: FloatArray, spans_rows: FloatArray, own: IntArray) -> _Curves:
-            edges = self.network.edges(rows, self._query(spans_rows, labels[own]))
-            assert edges
-            return _Curves(edges.curves, windows_of(spans_rows))
-
         # Windows scale with the span, so those of one that is far too short for its class would miss its true edges.
         lengths_s = np.diff(spans_s)
         lacking = (usual[:, :1] - np.log(lengths_s)) * _LENGTH_DOUBT / (_LENGTH_DOUBT + usual[:, 1:] ** 2)
         growth_s = (np.exp(lacking).clip(1, 3) - 1) * confirmed[:, None] * lengths_s
         windows_s = spans_s + growth_s * np.array([-0.5, 0.5])
-        curves = in_batches(video.latent, video.grid.to_rows(windows_s), read, REACH + 0.05).curves
+        curves = self.curves(video, windows_s, labels)
         least = _ERROR_MISFIT, _HABIT_MISFIT / max(sum(prior.count for prior in self.spec.policy.habits.values()), 1)
         misfit = np.maximum(np.where(confirmed[:, None], least, _UNCONFIRMED_MISFIT), calibration.misfit or 0)
         return Rough(spans_s, labels, EdgeEvidence(windows_s, curves, usual, misfit, calibration.evidence_scale))
+
+    def curves(self, video: Encoded, windows_s: FloatArray, labels: IntArray) -> FloatArray:
+        """The edge model's log-likelihoods around these spans' edges."""
+
+        def read(rows: FloatArray, spans_rows: FloatArray, own: IntArray) -> _Curves:
+            edges = self.network.edges(rows, self._query(spans_rows, labels[own]))
+            assert edges
+            return _Curves(edges.curves, windows_of(spans_rows))
+
+        return in_batches(video.latent, video.grid.to_rows(windows_s), read, REACH + 0.05).curves
 
     def place(self, video: Encoded, rough: Rough, tolerance: Tolerance) -> Decided:
         """The paper's refiner has no use for the tolerance, or for the neighbours."""

@@ -101,7 +101,8 @@ def _annotations_of(record: _Record, minimal: bool, source: str) -> list[_Record
     # Label Studio itself never writes an empty list of regions, so in its records one is part of the task's data.
     is_empty = [] in record.values() and "annotation_id" not in record
     has_regions = any(kind_of(region["value"]) for region in result)
-    return [{"result": result, "updated_at": record.get("updated_at")}] if has_regions or is_empty else []
+    about = {"updated_at": record.get("updated_at"), "completed_by": record.get("annotator")}
+    return [{"result": result, **about}] if has_regions or is_empty else []
 
 
 def loads(content: str, options: FormatOptions) -> Annotations:
@@ -129,16 +130,19 @@ def loads(content: str, options: FormatOptions) -> Annotations:
         # The labels of one link could otherwise be given to the other's video.
         if len(labelled) > 1 or (labelled and len({_media_link(record) for record in own}) > 1):
             raise InputError(f"several tasks have a file named {name!r}; rename one, or delete its task")
-        segments = None
-        if versions:
-            if len(versions) > 1:
-                several.append(name)
-            record, best = max(versions, key=lambda v: (bool(v[1].get("ground_truth")), str(v[1].get("updated_at"))))
-            with errors_about(f"video {name!r}"):
-                segments = _read_regions(best["result"], _data(record), options)
+        with errors_about(f"video {name!r}"):
+            by_person = _read_versions(versions, options)
+        if len(versions) > max(len(by_person), 1):
+            several.append(name)
+        segments = next(iter(by_person.values()), None)
         if segments is None and (versions or any(record.get("annotation_id") for record in own)):
             unread.append(name)
-        annotations[name] = Video(segments, origin=_Task(own, minimal), path=path_in_url(_media_link(own[0])))
+        annotations[name] = Video(
+            segments,
+            origin=_Task(own, minimal),
+            path=path_in_url(_media_link(own[0])),
+            by_person=by_person if options.by_person else None,
+        )
     if unread:
         log.warning("Taken as unlabelled, as their annotations hold no interval that plr reads: %s.", quoted(unread))
     if several:
@@ -150,6 +154,20 @@ def loads(content: str, options: FormatOptions) -> Annotations:
     # An export without regions does not show whether it counts frames.
     options.used |= {"fps_field"} if any(video.segments for video in annotations.values()) else {"fps_field", "fps"}
     return annotations
+
+
+def _read_versions(versions: list[tuple[_Record, _Record]], options: FormatOptions) -> dict[str, list[Segment]]:
+    """The ground truth, or else the latest annotation: of each person if they are asked for, or else of all."""
+    ranked = sorted(versions, key=lambda v: (bool(v[1].get("ground_truth")), str(v[1].get("updated_at"))), reverse=True)
+    each: dict[str, list[Segment] | None] = {}
+    for record, one in (
+        ranked if options.by_person and not any(v[1].get("ground_truth") for v in ranked) else ranked[:1]
+    ):
+        who = one.get("completed_by")
+        who = (who.get("email") or who.get("id")) if isinstance(who, dict) else who
+        if (person := f"user {who}" if str(who).isdecimal() else str(who or "")) not in each:
+            each[person] = _read_regions(one["result"], _data(record), options)
+    return {person: segments for person, segments in each.items() if segments is not None}
 
 
 def _check_options(records: list[_Record], minimal: bool, source: str, options: FormatOptions) -> None:

@@ -27,6 +27,8 @@ class FormatOptions:
     sample_rate: float | None = None
     # Whether a table or ActivityNet JSON goes back in the layout that it came in.
     as_given: bool = False
+    # Whether each video is to say who labelled what, in `by_person`.
+    by_person: bool = False
     advice: str = "give --fps"
     # The names of the options that a file has needed so far.
     used: set[str] = dataclasses.field(default_factory=set)

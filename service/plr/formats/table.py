@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from plr.core.annotations import Annotations, Segment, TrainedOn, Video
@@ -71,6 +73,8 @@ def loads(content: str, options: FormatOptions) -> Annotations:
     segments: dict[str, list[Segment]] = {}
     subsets: dict[str, str | None] = {}
     marks: dict[str, TrainedOn] = {}
+    annotator = keys.index("annotator") if options.by_person and "annotator" in keys else None
+    people = defaultdict[str, dict[str, list[Segment]]](dict)
     folded = [name.casefold() for name in header]
     for line, cells in rows:
         with errors_about(f"line {line}"):
@@ -93,12 +97,19 @@ def loads(content: str, options: FormatOptions) -> Annotations:
             if mark := trained_on(row.get(TRAINED_ON_FIELD)):
                 marks[video] = "labelled" if marks.get(video) == "labelled" else mark
             listed = segments.setdefault(video, [])
+            own = [] if annotator is None else people[video].setdefault(cells[annotator], [])
             if row["start"] or row["end"] or row.get("label"):
                 extra = {name: cells[index] for name, index in others.items() if cells[index]}
                 listed.append(_segment(row, decimals, extra))
+                own.append(listed[-1])
     fields = {index: name for name, index in (others | columns).items()}
     layout = _Layout(delimiter, decimals.comma, {fields.get(i, name): name for i, name in enumerate(header)})
-    return {name: Video(segments[name], subsets[name], trained_on=marks.get(name), origin=layout) for name in subsets}
+    return {
+        name: Video(
+            segments[name], subsets[name], trained_on=marks.get(name), origin=layout, by_person=people.get(name)
+        )
+        for name in subsets
+    }
 
 
 def _segment(row: dict[str, str], decimals: DecimalMarks, extra: dict[str, str]) -> Segment:
@@ -121,10 +132,14 @@ def dumps(annotations: Annotations, options: FormatOptions, delimiter: str) -> s
             rows.append(known | {key: value for key, value in segment.extra.items() if key not in known})
     used = (key for row in rows for key, value in row.items() if value is not None)
     header = list(dict.fromkeys([*layout.names, *_PLAIN_COLUMNS, *used]))
+    lines: list[list[object]] = [[layout.names.get(key, key) for key in header]]
+    lines += ([row.get(key) for key in header] for row in rows)
+    return dump_rows(lines, layout.delimiter, layout.decimal_comma)
+
+
+def dump_rows(rows: Iterable[Iterable[object]], delimiter: str = ",", decimal_comma: bool = False) -> str:
     out = io.StringIO()
-    writer = csv.writer(out, delimiter=layout.delimiter)
-    writer.writerow(_cell(layout.names.get(key, key)) for key in header)
-    writer.writerows([_cell(row.get(key), layout.decimal_comma) for key in header] for row in rows)
+    csv.writer(out, delimiter=delimiter).writerows([_cell(value, decimal_comma) for value in row] for row in rows)
     # The byte-order mark is what makes Excel read UTF-8.
     content = out.getvalue()
     return content if content.isascii() else f"\ufeff{content}"

@@ -13,9 +13,9 @@ from plr.core.names import BACKGROUND, VideoIds
 from plr.engine.bundle import bundle_files, read_manifest
 from plr.formats.files import label_files, read_annotations, read_ids
 from plr.formats.options import FormatOptions
+from plr.formats.output import Output
 from plr.inputs.folder import RecordingFolder, check_durations
 from plr.inputs.recording import ModelInput, Recording
-from plr.labelling.output import Output
 from plr.refiner import Refiner
 from plr.schemas.base import as_json, parse
 from plr.schemas.inputs import InputOptions, Selection

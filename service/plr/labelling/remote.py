@@ -11,11 +11,11 @@ from pydantic_core import PydanticSerializationError
 from plr.core.annotations import Annotations
 from plr.core.errors import InputError, NotFoundError, PlrError, UnavailableError, errors_about, try_each
 from plr.core.progress import counted, show_progress
+from plr.formats.output import Output
 from plr.formats.replies import notes_for, notes_of
 from plr.inputs.folder import warn_of_dropouts
 from plr.inputs.recording import NO_MODEL, ModelInput, Recording
 from plr.labelling.folder import Labelling
-from plr.labelling.output import Output
 from plr.schemas.base import parse
 from plr.schemas.jobs import MAX_ITEMS, JobItem, JobStatus
 

@@ -120,7 +120,14 @@ class Selection(Strict):
     skip_missing: bool = option("", "Leave out videos that have no usable file.", default=False)
 
 
-class TrainingSelection(Strict):
+class Users(Strict):
+    """Which recordings show the same person or animal."""
+
+    users: Path | None = option("FILE", "Lines of recording,user.")
+    user_pattern: str | None = option("REGEX", "Finds the user in each id. Default: a user for each recording.")
+
+
+class TrainingSelection(Users):
     """Whose labels a model learns from."""
 
     subset: str | None = option("NAME", "Default: train, or the whole of a file without subsets.")
@@ -135,14 +142,12 @@ class TrainingSelection(Strict):
         return self
 
 
-class ReportOptions(Strict):
+class ReportOptions(Users):
     """What `plr evaluate` scores, compares and draws."""
 
     subset: str | None = option("NAME", "Default: the one that the predictions belong to.")
     before: Path | None = option("FILE", "The file that PREDICTIONS was refined from, to compare with.")
     plot: Path | None = option("FILE", "With --before: a .png, .svg or .pdf to draw.")
-    users: Path | None = option("FILE", "Lines of recording,user.")
-    user_pattern: str | None = option("REGEX", "Finds the user in each id. Default: a user for each recording.")
     timeline: Path | None = option("FILE", "Draw one recording's truth and records.")
     video: str | None = option("ID", "For --timeline. Default: the one with most errors.")
 

@@ -130,6 +130,9 @@ class Report(BaseModel):
     families: dict[str, float] = Field(
         default={}, exclude_if=not_, description="The weight, from 0 to 1, that each family of a video's features got."
     )
+    label_error: float = Field(
+        default=0, exclude_if=not_, description="If the labels were rough: how far off they still are, in lengths."
+    )
     mirrors: bool = Field(default=False, exclude_if=not_, description="Whether it also learnt from mirrored videos.")
 
 

@@ -41,13 +41,16 @@ class _Weighted(Strict):
     progress: Share = Field(0.0, description="Epoch / last epoch, for `weight`. 0 favours reliable labels.")
 
 
-class RefineOptions(_Weighted):
+class Roughness(Strict):
     tolerance: Told = option(
         "auto|X",
         "How rough the edges are: auto works it out, a number is their standard deviation as a share of the length, "
         "and 0 moves nothing. What an earlier result reported gives that result again.",
         "auto",
     )
+
+
+class RefineOptions(Roughness, _Weighted):
     max_shift: Number | None = option("S", "Cap on how far an edge moves, in seconds.", ge=0)
     keep_unusable: bool = Field(False, description="No error for a candidate that cannot be judged: it is only marked.")
 

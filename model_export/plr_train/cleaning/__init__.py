@@ -1,0 +1,1 @@
+"""Improving a whole set of imperfect labels, with no exact ones to learn from."""

@@ -1,0 +1,1 @@
+"""One set of labels from the work of several people."""
