@@ -29,7 +29,7 @@ class Events(NamedTuple):
 def find_events(spans: Sequence[FloatArray], weights: FloatArray) -> tuple[Events, Events]:
     """spans [N, 2] of each person -> the events that have at least half of the votes, and those of the other spans"""
     cores = [own + np.diff(own) * np.array([_TRIMMED, -_TRIMMED]) for own in spans]
-    kept, used = _events(spans, cores, _stretches(cores, weights, weights.sum() / 2 - 1e-9))
+    kept, used = _events(spans, cores, _stretches(cores, weights, float(weights.sum()) / 2 - 1e-9))
     left = [np.where(taken[:, None], np.nan, own) for own, taken in zip(cores, used, strict=True)]
     return kept, _events(spans, left, _stretches(left, weights, 1e-9))[0]
 

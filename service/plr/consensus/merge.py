@@ -113,17 +113,17 @@ def _match(versions: dict[int, Video], habits: Habits) -> Iterator[_Shared]:
                 by_class.setdefault(segment.label, [[] for _ in people])[place].append(segment)
     for label in sorted(by_class, key=str):
         given = list(map(spans_of, by_class[label]))
-        plain = list(map(habits.undone, people, given))
+        plain = list(map(habits.undone, versions, given))
         yield _Shared(label, people, given, *find_events(plain, habits.vote_weights[people]))
 
 
 def _votes(parts: Sequence[_Shared]) -> Votes:
-    columns, first = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty((0, 2)))], 0
+    columns, first = [Votes(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty((0, 2)))], 0
     for part in parts:
         for events in (part.kept, part.outvoted):
             numbers = np.arange(first, first := first + len(events.edges))
             who, edges = np.tile(part.people, len(numbers)), part.given_edges(events).reshape(-1, 2)
-            columns.append((numbers.repeat(len(part.people)), who, events.voters.ravel(), edges))
+            columns.append(Votes(numbers.repeat(len(part.people)), who, events.voters.ravel(), edges))
     return Votes._make(map(np.concatenate, zip(*columns, strict=True)))
 
 
@@ -187,7 +187,7 @@ def _chances(says_so: FloatArray, has_a_say: FloatArray | int, habits: Habits) -
 
 
 def _cuts(part: _Shared, habits: Habits) -> Iterator[tuple[int, float, float | None]]:
-    """Events that somebody drew as several, with the time of the cut; and with none, those drawn as one with the next."""
+    """Events that somebody drew as several, with the time of the cut; and those drawn as one with the next."""
     first, last = part.kept.segments.transpose(2, 0, 1)
     chances = _chances((first != last) * 1.0, part.kept.voters, habits)
     for event in np.flatnonzero((first != last).any(axis=1)).tolist():
