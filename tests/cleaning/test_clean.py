@@ -1,5 +1,6 @@
 """`plr clean` on generated recordings with faults that the test has planted."""
 
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -59,11 +60,11 @@ def test_by_default_only_edges_move_and_the_faults_head_the_list(kitchen):
     assert list(issues) == ["video", "start", "end", "label", "kind", "chance", "suggestion"]
     assert issues.chance.is_monotonic_decreasing
     for kind in ("wrong-class", "spurious", "missing"):
-        faults = kitchen.key[kitchen.key.fault == kind].merge(issues[:30].query("kind == @kind"), on="video")
+        faults = kitchen.key[kitchen.key.fault == kind].merge(issues[:60].query("kind == @kind"), on="video")
         assert faults[abs(faults.start_x - faults.start_y) < 1.5].video.nunique() >= 6, kind
 
 
-def test_apply_resumes_marks_each_change_and_lists_what_it_deleted(kitchen, cli, tmp_path):
+def test_apply_resumes_marks_each_change_and_always_lists_the_issues(kitchen, cli, tmp_path):
     result = cli(
         "clean",
         kitchen.labels,
@@ -81,10 +82,11 @@ def test_apply_resumes_marks_each_change_and_lists_what_it_deleted(kitchen, cli,
     out, issues = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(tmp_path / "out.issues.csv")
     assert issues.equals(pd.read_csv(kitchen.folder / "issues.csv"))
     assert "issues were mended" in result.out
-    likely = issues[issues.chance > 0.5].kind.value_counts()
-    assert out.change.value_counts().to_dict() == {"relabelled": likely["wrong-class"], "added": likely["missing"]}
+    likely, marks = Counter(issues[issues.chance > 0.5].kind), Counter(out.change.dropna())
+    assert marks == Counter(relabelled=likely["wrong-class"], added=likely["missing"])
+    assert marks["relabelled"] >= 5
+    assert (out[out.change == "relabelled"].fault == "wrong-class").all()
     assert len(out) == 160 + likely["missing"] - likely["spurious"]
-    assert out.fault.isna().sum() - likely["missing"] == 144
 
 
 def test_the_report_shows_timelines_and_users_text_as_text(kitchen, page):

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from plr.core.arrays import FloatArray, IntArray
+from plr.core.arrays import FloatArray, IntArray, logit
 
 # Before the labels are seen, each kind of fault is taken to be this common, give or take this much in its log.
 _USUAL_SHARE, _SHARE_SPREAD = 0.01, 1.5
-_WEIGHT_PULL = 2.0
+_WEIGHT_PULL = 0.5
 # With fewer planted faults of a kind, nothing is said of that kind.
 _FEWEST_PLANTED = 12
 # For the cues of `Scene.class_cues`.
@@ -93,7 +93,7 @@ def fit_mixture(
     cues = torch.from_numpy((np.vstack(groups) - mean) / std)
     sizes = torch.tensor(list(map(len, groups)))
     group = torch.arange(len(groups)).repeat_interleave(sizes)
-    usual = float(np.log(min(share * segments / len(real), 0.5)))
+    usual = float(logit(np.array(min(share * segments / len(real), 0.8))))
     slopes, offsets = torch.zeros(real.shape[1], len(kinds)).double(), torch.zeros(len(kinds)).double()
     odds = torch.full((len(kinds),), usual).double()
 

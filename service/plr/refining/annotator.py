@@ -125,7 +125,7 @@ def _by_chance(labels: LabelFit) -> FloatArray:
 def _best(labels: LabelFit, errors: Errors, by_spacing: FloatArray | None) -> tuple[float, Errors]:
     """With its gain over exact labels, less what those could give by chance. Without `by_spacing`, that shows none."""
     parts = np.count_nonzero([errors.by_length % 1, errors.tails, errors.late_start, errors.late_end], axis=0)
-    lateness: FloatArray = np.maximum(np.abs(errors.late_start), np.abs(errors.late_end))
+    lateness = np.abs(np.stack([errors.late_start, errors.late_end])).max(axis=0)
     size = np.hypot(errors.size, lateness)
     cost = parts * _part_cost(labels, by_spacing is not None)
     cost += np.log(size / USUAL_SHARE) ** 2 / 2 + (1 - errors.by_length) / 2
