@@ -64,29 +64,31 @@ def test_by_default_only_edges_move_and_the_faults_head_the_list(kitchen):
         assert faults[abs(faults.start_x - faults.start_y) < 1.5].video.nunique() >= 6, kind
 
 
-def test_apply_resumes_marks_each_change_and_always_lists_the_issues(kitchen, cli, tmp_path):
-    result = cli(
-        "clean",
-        kitchen.labels,
-        "--features",
-        kitchen.features,
-        "--rate",
-        4,
-        "--steps",
-        30,
-        "--out",
-        tmp_path / "out.csv",
-        "--apply",
-    )
+def test_apply_resumes_and_lists_what_it_deleted(kitchen, cli, tmp_path):
+    lines = kitchen.labels.read_text().splitlines()
+    (labels := tmp_path / "labels.csv").write_text("\n".join([*lines, lines[1]]))
+    options = "--features", kitchen.features, "--rate", 4, "--steps", 30
+
+    result = cli("clean", labels, *options, "--out", tmp_path / "out.csv", "--apply")
 
     out, issues = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(tmp_path / "out.issues.csv")
-    assert issues.equals(pd.read_csv(kitchen.folder / "issues.csv"))
+    assert issues.values[1:].tolist() == pd.read_csv(kitchen.folder / "issues.csv").values.tolist()
+    assert (issues.kind[0], issues.start[0]) == ("spurious", out.original_start[0])
     assert "issues were mended" in result.out
-    likely, marks = Counter(issues[issues.chance > 0.5].kind), Counter(out.change.dropna())
-    assert marks == Counter(relabelled=likely["wrong-class"], added=likely["missing"])
-    assert marks["relabelled"] >= 5
-    assert (out[out.change == "relabelled"].fault == "wrong-class").all()
-    assert len(out) == 160 + likely["missing"] - likely["spurious"]
+    likely = Counter(issues[issues.chance > 0.5].kind)
+    assert len(out) == 161 + likely["missing"] - likely["spurious"]
+
+
+def test_a_new_class_and_an_added_segment_are_marked():
+    first, last = segments = [Segment(0, 4, "a"), Segment(8, 12, "a")]
+    issues = [Issue("v", "wrong-class", 0.9, first, "b"), Issue("v", "missing", 0.7, Segment(3.5, 7, "a"))]
+    issues.append(Issue("v", "spurious", 0.5, last))
+
+    changed, added, kept = cleaned_video(Video(segments), {}, {}, to_apply(issues)).segments
+
+    assert (changed.label, changed.extra["original_label"], changed.extra["change"]) == ("b", "a", "relabelled")
+    assert added == Segment(4, 7, "a", None, {"change": "added"})
+    assert "change" not in kept.extra
 
 
 def test_the_report_shows_timelines_and_users_text_as_text(kitchen, page):

@@ -15,7 +15,8 @@ from plr.core.arrays import FloatArray, IntArray, logit
 
 # Before the labels are seen, each kind of fault is taken to be this common, give or take this much in its log.
 _USUAL_SHARE, _SHARE_SPREAD = 0.01, 1.5
-_WEIGHT_PULL = 0.5
+# With a weaker pull, steep weights can pass the real faults off as odd sound labels, and their number falls to 0.
+_WEIGHT_PULL = 2.0
 # With fewer planted faults of a kind, nothing is said of that kind.
 _FEWEST_PLANTED = 12
 # For the cues of `Scene.class_cues`.
