@@ -131,7 +131,7 @@ def test_a_video_of_a_frame_or_two_has_a_row(clip, tmp_path, frames):
     assert extracted(write_video(tmp_path / "v.mp4", np.arange(frames) / 30, scene()), *features).shape == (1, 136)
 
 
-@pytest.mark.parametrize(("label_s", "fps", "rate"), [(0.25, 30, 30), (0.25, 25, 25), (1, 30, 10), (20, 30, 2.5)])
+@pytest.mark.parametrize(("label_s", "fps", "rate"), [(0.25, 30, 30), (0.25, 25, 25), (1, 30, 10), (20, 30, 5)])
 def test_the_rate_follows_the_short_labels_up_to_the_videos_own(label_s, fps, rate):
     lengths_s = np.array([label_s] * 3 + [60] * 7)
 

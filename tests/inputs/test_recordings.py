@@ -133,7 +133,7 @@ def test_videos_and_their_features_keep_their_own_times(cli, footage, tmp_path, 
         return cli("detect", "--model", footage.model, "--features", folder, *option, "--out", tmp_path / "o.csv").error
 
     assert f"({option[0]}) is not for video input" in error(videos)
-    assert "have their own 2.5 rows a second" in error(tmp_path / "features")
+    assert "have their own 5 rows a second" in error(tmp_path / "features")
 
 
 def test_two_names_for_one_file_are_refused(cli, demo, tmp_path):

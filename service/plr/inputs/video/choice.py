@@ -18,7 +18,7 @@ from plr.settings import Settings
 # Turns a pretrained model's name and a picture size into a graph. It needs torch, so the caller brings it.
 ExportEncoder = Callable[[str, int], bytes]
 
-_RATES, DEFAULT_RATE = (2.5, 5.0, 10.0, 15.0, 30.0, 60.0), 15.0
+_RATES, DEFAULT_RATE = (5.0, 10.0, 15.0, 30.0, 60.0), 15.0
 # What serves with no model, where nothing says how short the labels are.
 MOTION_ALONE = VideoFeatureSpec(encoder=None, size=None, graph=None, rate=30, motion=1)
 # The encoder looks at least once a second, once in this many rows, and once in a short label.
