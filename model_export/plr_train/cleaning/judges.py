@@ -23,7 +23,7 @@ from plr_train.stages.held_out import hold_out
 from plr_train.stages.loop import plan_run, torch_device
 from plr_train.stages.trainer import Training
 
-# Two networks that learnt from different recordings judge better than one that learnt for twice as long.
+# Each panel has folds of its own, so that no verdict rests on a single network.
 _PANELS = 2
 # Rough labels can show whether the evidence is worth anything, but are too blurred to choose its scale.
 _EVIDENCE_SCALE = 0.65
