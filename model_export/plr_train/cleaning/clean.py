@@ -10,7 +10,7 @@ from typing import Any
 from plr.consensus.merge import Consensus, merge
 from plr.core.annotations import Annotations, Segment, only_labelled
 from plr.core.errors import InputError, NotFoundError, quoted
-from plr.core.files import refuse_overwriting, write_files
+from plr.core.files import refuse_overwriting, write_file
 from plr.core.issues import Issue
 from plr.formats.files import label_files
 from plr.formats.options import FormatOptions
@@ -31,7 +31,8 @@ log = logging.getLogger(__name__)
 
 # The edge model has a size of its own, so the detector's encoder, which is never trained here, is as small as can be.
 _NETWORKS = {"method": "supervised", "width": 8, "heads": 1, "windows": [3]}
-_STEPS, _REPEAT_CHANCE = 300, 0.99
+DEFAULT_STEPS = 300
+_REPEAT_CHANCE = 0.99
 
 
 def clean(
@@ -44,12 +45,12 @@ def clean(
     apply: bool = False,
     to: str | None = None,
     seed: int = 0,
-    steps: int = _STEPS,
+    steps: int = DEFAULT_STEPS,
     **options: Any,
 ) -> Cleaned:
     """Refine one person's labels or merge those of several, and find what is probably wrong with them.
 
-    The keywords are the options of `plr clean`. Only the files that are named are written. The same call resumes.
+    The keywords are the options of `plr clean`. The same call resumes after a stop.
     """
     inputs, making = take_options(options, InputOptions), take_options(options, FeatureOptions)
     users, roughness = take_options(options, Users), take_options(options, Roughness)
@@ -89,10 +90,8 @@ def clean(
     if folder:
         from plr_train.cleaning.judging import judge
 
-        dataset, runs = (
-            load_labelled(usable, folder, making, users),
-            Settings.load().cache_dir.expanduser() / "cleaning",
-        )
+        dataset = load_labelled(usable, folder, making, users)
+        runs = Settings.load().cache_dir.expanduser() / "cleaning"
         findings = judge(dataset, consensus, sources, networks, runs)
         outside = (s for video in usable.values() for s in video.segments or () if id(s) not in findings.placed)
         unjudged |= dict.fromkeys(map(id, outside), "it lies outside its recording")
@@ -101,9 +100,9 @@ def clean(
     result = _result(consensus, findings, unjudged, repeats, apply=apply)
 
     if table:
-        write_files({table: dump_issues(result.issues, "\t" if table.suffix.lower() == ".tsv" else ",")})
+        write_file(table, dump_issues(result.issues, "\t" if table.suffix.lower() == ".tsv" else ","))
     if page:
-        write_files({page: report_page(result)})
+        write_file(page, report_page(result))
     if output:
         output.write(result.labels)
     for path, what in ((table, f"{len(result.issues)} possible issues"), (page, "the report")):

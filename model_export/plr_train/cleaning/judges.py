@@ -60,10 +60,8 @@ class Judges:
                 update={"calibration": spec.calibration.model_copy(update={"evidence_scale": scale})}
             )
             for index, (model, fold) in enumerate(zip(models, folds, strict=True)):
-                pipeline, seen = (
-                    Pipeline(TorchNetwork(model), spec),
-                    class_counts(without(folds, index), len(self.support)),
-                )
+                pipeline = Pipeline(TorchNetwork(model), spec)
+                seen = class_counts(without(folds, index), len(self.support))
                 self.support = np.minimum(self.support, seen.sum(axis=0))
                 for video in fold:
                     self._pipelines[video.name].append(pipeline)

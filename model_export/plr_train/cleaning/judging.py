@@ -23,7 +23,7 @@ from plr.refining.rough import Rough
 from plr_train.cleaning.faults import LEAST_CHANCE, find_faults
 from plr_train.cleaning.judges import Judges
 from plr_train.cleaning.results import Findings, Placed, by_video
-from plr_train.cleaning.timelines import Sources, Timeline, decided, placed_of, refine_untrained
+from plr_train.cleaning.timelines import Sources, Timeline, placed_of, refine_untrained, refined_edges
 from plr_train.data.dataset import Dataset
 from plr_train.data.videos import LabelledVideo, segment_count
 from plr_train.options import Options
@@ -103,7 +103,7 @@ def _place_edges(dataset: Dataset, sources: Sources, judges: Judges, issues: Seq
         segments, timeline, real = mended[name := video.name]
         spans_s, std_s = timeline.spans, np.zeros_like(timeline.spans)
         if name in roughs:
-            spans_s, std_s = decided(roughs[name], judged[name], tolerances[sources.of_video[name]], video.extent)
+            spans_s, std_s = refined_edges(roughs[name], judged[name], tolerances[sources.of_video[name]], video.extent)
         spans_s[~real], std_s[~real] = timeline.spans[~real], _GIVES_WAY * std_s.any()
         placed |= placed_of(segments, Decided(spans_s, std_s))
     return Findings(placed, issues, tolerances)

@@ -21,7 +21,8 @@ from plr_train.cleaning.results import Findings, Placed
 from plr_train.data.dataset import Dataset
 from plr_train.data.videos import LabelledVideo
 
-SEVERAL = "the consensus"
+# Stands in for a person's name where a recording's labels are merged from several people's.
+SEVERAL_PEOPLE = "the consensus"
 
 
 class Timeline(NamedTuple):
@@ -47,9 +48,9 @@ class Sources(NamedTuple):
 
     @classmethod
     def of(cls, consensus: Consensus, told: Told) -> "Sources":
-        of_video = {name: who[0] if len(who) == 1 else SEVERAL for name, who in consensus.labellers.items()}
+        of_video = {name: who[0] if len(who) == 1 else SEVERAL_PEOPLE for name, who in consensus.labellers.items()}
         known = dict.fromkeys(of_video.values(), told)
-        return cls(of_video, known | ({SEVERAL: consensus.error or 0} if told == "auto" else {}))
+        return cls(of_video, known | ({SEVERAL_PEOPLE: consensus.error or 0} if told == "auto" else {}))
 
     def tolerances(self, roughs: Mapping[str, Rough]) -> dict[str, Tolerance]:
         by_source = defaultdict(list)
@@ -58,7 +59,7 @@ class Sources(NamedTuple):
         return {source: estimate(own, self.told[source]) for source, own in by_source.items()}
 
 
-def decided(rough: Rough, judged: Rough, tolerance: Tolerance, extent: tuple[float, float]) -> Decided:
+def refined_edges(rough: Rough, judged: Rough, tolerance: Tolerance, extent: tuple[float, float]) -> Decided:
     """`judged` is the part of `rough` that the tolerance was worked out from."""
     if not (used := tolerance_for(judged, tolerance)[1]).moves:
         return Decided(rough.spans, np.zeros_like(rough.spans))
@@ -74,14 +75,14 @@ def refine_untrained(dataset: Dataset, sources: Sources) -> tuple[Dataset, Findi
     """
     roughs = {}
     for video in counted("checking the labels", dataset.videos):
-        if len(video.labels) and sources.of_video[video.name] != SEVERAL:
+        if len(video.labels) and sources.of_video[video.name] != SEVERAL_PEOPLE:
             opened, given = open_untrained(video.read(), video.grid), Timeline.of(video)
             roughs[video.name] = untrained_rough(opened, opened.inside(given.spans), given.labels)
     tolerances, videos, placed, shares = sources.tolerances(roughs), [], dict[int, Placed](), []
     for video in dataset.videos:
         found = Decided(Timeline.of(video).spans, np.zeros_like(video.spans))
         if rough := roughs.get(video.name):
-            found = decided(rough, rough, tolerances[sources.of_video[video.name]], video.extent)
+            found = refined_edges(rough, rough, tolerances[sources.of_video[video.name]], video.extent)
         placed |= placed_of(video.given, found)
         videos.append(replace(video, spans=video.grid.to_rows(found.spans)) if found.std.any() else video)
         shares.append((found.std / np.maximum(np.diff(found.spans), 1e-9)).ravel())
@@ -96,11 +97,9 @@ def refine_by_spacing(videos: Annotations, consensus: Consensus, sources: Source
     """With no features, neighbours and usual lengths are all that says where one person's edges belong."""
     roughs, placed = {}, dict[int, Placed]()
     for name, video in videos.items():
-        if video.segments and sources.of_video[name] != SEVERAL:
-            spans_s, labels = (
-                spans_of(video.segments),
-                np.unique([s.label or "" for s in video.segments], return_inverse=True)[1],
-            )
+        if video.segments and sources.of_video[name] != SEVERAL_PEOPLE:
+            spans_s = spans_of(video.segments)
+            labels = np.unique([s.label or "" for s in video.segments], return_inverse=True)[1]
             unknown = np.tile([0, np.inf], (len(labels), 1))
             evidence = EdgeEvidence(spans_s, np.zeros((len(labels), 2, BINS)), unknown, np.ones_like(spans_s), None)
             roughs[name] = Rough(spans_s, labels, evidence)
@@ -108,7 +107,7 @@ def refine_by_spacing(videos: Annotations, consensus: Consensus, sources: Source
     for name, rough in roughs.items():
         extent = min(0.0, float(rough.spans.min())), max(videos[name].duration or 0, float(rough.spans.max()))
         placed |= placed_of(
-            videos[name].segments or (), decided(rough, rough, tolerances[sources.of_video[name]], extent)
+            videos[name].segments or (), refined_edges(rough, rough, tolerances[sources.of_video[name]], extent)
         )
     alone = (
         f"Without --features, no issue can be found in the {len(roughs):,} recordings that only one person labelled."

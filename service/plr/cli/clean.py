@@ -12,6 +12,7 @@ from plr.cli.terminal import print_table, printable, progress_bar
 from plr.schemas.inputs import FeatureOptions, InputOptions, Users
 from plr.schemas.tasks import Roughness
 from plr_train.cleaning import summary
+from plr_train.cleaning.clean import DEFAULT_STEPS
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def clean(
     apply: Annotated[bool, Option("--apply", help="Also mend the issues that are more likely than not.")] = False,
     to: To = None,
     seed: Annotated[int, Option(metavar="N")] = 0,
-    steps: Annotated[int, Option(metavar="N", help="How long each small network learns.")] = 300,
+    steps: Annotated[int, Option(metavar="N", help="How long each small network learns.")] = DEFAULT_STEPS,
 ) -> None:
     """Improve a whole set of imperfect labels, or merge several people's. The same command resumes after a stop."""
     options = dict(roughness) | dict(users) | dict(inputs) | dict(making)
